@@ -8,7 +8,13 @@ const lines: string[] = [];
 let run: Run;
 
 beforeAll(async () => {
-  run = await runChaos({ seed: 1, seconds: 30, idleTenants: 100, print: (line) => lines.push(line) });
+  run = await runChaos({
+    seed: 1,
+    seconds: 30,
+    idleTenants: 100,
+    hasServices: false,
+    print: (line) => lines.push(line),
+  });
 }, 400_000);
 
 test("real processes lose nothing under every kind of fault", () => {

@@ -9,8 +9,8 @@ export function keepEvidence(run: Run, lines: string[]): string {
   mkdirSync(FAILURES, { recursive: true });
   const folder = mkdtempSync(join(FAILURES, `seed-${run.seed}-`));
   writeFileSync(join(folder, "report.txt"), `${lines.join("\n")}\n`);
-  const { histories, libraries, logs } = run;
-  writeFileSync(join(folder, "history.json"), JSON.stringify({ histories, libraries, logs }, spread));
+  const { histories, libraries, services, logs } = run;
+  writeFileSync(join(folder, "history.json"), JSON.stringify({ histories, libraries, services, logs }, spread));
   for (const [name, text] of run.outputs) writeFileSync(join(folder, `${name}.log`), text);
   return folder;
 }

@@ -33,7 +33,7 @@ for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => void clea
 
 const lines: string[] = [];
 try {
-  const run = await runChaos({ seed, seconds, idleTenants, print });
+  const run = await runChaos({ seed, seconds, idleTenants, hasServices: true, print });
   const violations = violationsOf(run);
   for (const violation of violations.slice(0, VIOLATIONS_SHOWN)) console.log(violation);
   if (violations.length > 0) console.log(`History and logs are in ${keepEvidence(run, [...lines, ...violations])}`);

@@ -8,6 +8,7 @@ import type { LogRecord, TenantHistory } from "../checkers/history.ts";
 import { toSeen } from "./access.ts";
 import { Faults } from "./faults.ts";
 import { LOGS, PATIENCE_MS, statusWhen } from "./patience.ts";
+import { ServiceWorkload } from "./service-workload.ts";
 import { Tenants } from "./tenants.ts";
 import type { Run } from "./verdict.ts";
 import { askUsage, type Workload } from "./workload.ts";
@@ -27,11 +28,13 @@ export interface ChaosOptions {
   /** Faults go on for this long, and at least until every kind has been dealt. */
   seconds: number;
   idleTenants: number;
+  /** Whether worker processes run services across tenants. Those have half as many idle tenants again. */
+  hasServices: boolean;
   print: (line: string) => void;
 }
 
 /** The seed fixes the faults and their targets, but not how real processes interleave. `cleanUp` ends the cluster. */
-export async function runChaos({ seed, seconds, idleTenants, print }: ChaosOptions): Promise<Run> {
+export async function runChaos({ seed, seconds, idleTenants, hasServices, print }: ChaosOptions): Promise<Run> {
   const cluster = await startCluster(CLUSTER);
   const admin = await cluster.connect();
   // It forwards the second log's requests to the other.
@@ -42,19 +45,23 @@ export async function runChaos({ seed, seconds, idleTenants, print }: ChaosOptio
   await cluster.ready();
   const tenants = new Tenants(new Random(seed + 1));
   await tenants.start(cluster, idleTenants);
+  const { incidents } = tenants;
+  const serving = hasServices
+    ? await ServiceWorkload.create(cluster, Math.ceil(idleTenants / 2), new Random(seed + 2), incidents)
+    : undefined;
 
   const startMs = performance.now();
   const elapsed = () => (performance.now() - startMs) / 1000;
   const say = (line: string) => print(`${elapsed().toFixed(1).padStart(7)} s  ${line}`);
   const random = new Random(seed);
   const faults = new Faults(cluster, admin, random, say);
-  const { incidents } = tenants;
   const run: Run = {
     seed,
     seconds: 0,
     faults: faults.counts,
     histories: [...tenants.active.map(({ history }) => history), ...tenants.idle],
     libraries: tenants.libraries.map(({ history }) => history),
+    services: undefined,
     lives: 0,
     logs: undefined,
     outputs: new Map(),
@@ -62,6 +69,7 @@ export async function runChaos({ seed, seconds, idleTenants, print }: ChaosOptio
   };
   say(`seed ${seed}, from ${new Date().toISOString()}`);
   try {
+    await serving?.start(new Random(seed + 3), say);
     while ((elapsed() < seconds || !faults.hasDealtEveryKind) && incidents.length + ended(cluster).length === 0) {
       await faults.round();
       // The other rounds strike a cluster that is still recovering.
@@ -70,7 +78,7 @@ export async function runChaos({ seed, seconds, idleTenants, print }: ChaosOptio
       run.seconds = elapsed();
     }
     say("faults stop");
-    await tenants.finish();
+    [run.services] = await Promise.all([serving?.finish(), tenants.finish()]);
     run.lives = tenants.lives;
     say("all work is done");
     await faults.fullCopies();
@@ -82,6 +90,7 @@ export async function runChaos({ seed, seconds, idleTenants, print }: ChaosOptio
   incidents.push(...ended(cluster));
   for (const member of cluster.members) run.outputs.set(member.name, member.output());
   for (const [index, child] of cluster.nats.children.entries()) run.outputs.set(`nats-${index}`, child!.output());
+  if (serving !== undefined) run.outputs.set("workers", serving.services.workers.output());
   return run;
 }
 

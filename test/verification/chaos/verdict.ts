@@ -2,7 +2,9 @@ import { bytesOf } from "../checkers/amounts.ts";
 import { checkTenants } from "../checkers/check-tenants.ts";
 import type { LogRecord, TenantHistory } from "../checkers/history.ts";
 import { checkLibraries, type Fates, type LibraryHistory } from "../checkers/libraries.ts";
+import { checkServices } from "../checkers/services.ts";
 import { FAULT_KINDS, type FaultKind } from "./faults.ts";
+import type { ServicesRun } from "./service-workload.ts";
 
 type Tally = ReturnType<typeof tally>;
 
@@ -18,6 +20,13 @@ const LEAST_PER_SECOND: Partial<Tally> = {
   "transfers committed": 0.1,
   "invocations ended": 0.02,
   "tenants made and deleted": 0.005,
+  "workers killed": 0.02,
+  "workers frozen": 0.02,
+  "tenants served": 0.1,
+  "served tenants deleted": 0.005,
+  "windows closed": 0.2,
+  "delayed jobs": 0.05,
+  "alternations of workers on the busy tenant": 0.1,
 };
 /** The two changes of shards may be refused amid the other faults. */
 const LEAST_KINDS = FAULT_KINDS.length - 2;
@@ -33,6 +42,8 @@ export interface Run {
   faults: Map<FaultKind, number>;
   histories: TenantHistory[];
   libraries: LibraryHistory[];
+  /** Absent if the run had none, or broke off. */
+  services: ServicesRun | undefined;
   /** How often a tenant was made, used and deleted. */
   lives: number;
   /** By tenant. Absent if the run broke off before they could be read. */
@@ -62,12 +73,13 @@ export function summaryOf(run: Run, violations: number): string {
   ].join("; ");
 }
 
-function check({ histories, libraries, logs }: Run) {
+function check({ histories, libraries, services, logs }: Run) {
   if (logs === undefined) return ["no final log was read"];
   return [
     ...checkTenants(histories.map((history) => ({ history, log: logs.get(history.name)! }))),
     ...histories.flatMap(checkByteRate),
     ...libraries.flatMap(checkLibraries),
+    ...(services === undefined ? [] : checkServices(services)),
   ];
 }
 
@@ -86,12 +98,12 @@ function* shortfalls(run: Run) {
   const counts = tally(run);
   for (const [what, rate] of Object.entries(LEAST_PER_SECOND)) {
     const [count, least] = [counts[what as keyof Tally], Math.ceil(rate * run.seconds)];
-    if (count < least) yield `too little progress: ${count} ${what}, of at least ${least}`;
+    if (count !== undefined && count < least) yield `too little progress: ${count} ${what}, of at least ${least}`;
   }
   if (run.faults.size < LEAST_KINDS) yield `too few faults: ${run.faults.size} kinds, of at least ${LEAST_KINDS}`;
 }
 
-function tally({ histories, libraries, lives }: Run) {
+function tally({ histories, libraries, services, lives }: Run) {
   const appends = histories.flatMap((history) => history.appends);
   const acknowledged = appends.filter(({ outcome }) => typeof outcome === "number");
   const unknown = appends.filter(({ outcome = "outcome_unknown" }) => outcome === "outcome_unknown").length;
@@ -115,5 +127,18 @@ function tally({ histories, libraries, lives }: Run) {
     "transfers committed": sum(({ store }) => done(store.fates)),
     "invocations ended": sum(({ functions }) => done(functions.fates)),
     "tenants made and deleted": lives,
+    ...(services && tallyServices(services)),
+  };
+}
+
+function tallyServices({ customers, counts }: ServicesRun) {
+  return {
+    "workers killed": counts.kills,
+    "workers frozen": counts.freezes,
+    "tenants served": customers.length,
+    "served tenants deleted": counts.deleted,
+    "windows closed": customers.reduce((all, { windows }) => all + windows.closed.length, 0),
+    "delayed jobs": counts.delayed,
+    "alternations of workers on the busy tenant": counts.alternations,
   };
 }

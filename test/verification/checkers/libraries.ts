@@ -48,7 +48,7 @@ export function checkLibraries(history: LibraryHistory): string[] {
 }
 
 /** Each record at least once, and a key's records first in their order. */
-function* checkGroup({ orders, group }: LibraryHistory) {
+export function* checkGroup({ orders, group }: Pick<LibraryHistory, "orders" | "group">) {
   yield* exactlyOnce("order", orders.fates, idsOf(orders.log));
   const turns = new Map([...new Set(group.handled)].map((id, turn) => [id, turn]));
   const lastTurns = new Map<string, number>();
@@ -62,7 +62,8 @@ function* checkGroup({ orders, group }: LibraryHistory) {
   for (const id of turns.keys()) yield `order ${id} was handled, and is not in the book`;
 }
 
-function* checkProcessor({ orders, processor: { outputs, states } }: LibraryHistory) {
+export function* checkProcessor({ orders, processor }: Pick<LibraryHistory, "orders" | "processor">) {
+  const { outputs, states } = processor;
   yield* exactlyOnce("output", new Map(orders.log.map(({ id }) => [id, "done"])), idsOf(outputs));
   const emitted = new Map(outputs.map(({ id, total }) => [id, total]));
   const totals = new Map<string, number>();
@@ -77,7 +78,7 @@ function* checkProcessor({ orders, processor: { outputs, states } }: LibraryHist
 }
 
 /** A message may be delivered again, but a push makes only one. */
-function* checkQueue({ queue: { fates, handled, left } }: LibraryHistory) {
+export function* checkQueue({ queue: { fates, handled, left } }: Pick<LibraryHistory, "queue">) {
   yield* exactlyOnce("job", fates, [...new Map(handled.map(({ id, message }) => [message, id])).values()]);
   if (left > 0) yield `${left} messages are left over`;
 }
@@ -101,14 +102,14 @@ function* checkStore({ store: { fates, opening, log, snapshots } }: LibraryHisto
   if (last !== balances.join()) yield `the balances end as ${last}, and the transfers give ${balances.join()}`;
 }
 
-function* checkFunctions({ functions: { fates, appended, results, count } }: LibraryHistory) {
+export function* checkFunctions({ functions: { fates, appended, results, count } }: Pick<LibraryHistory, "functions">) {
   yield* exactlyOnce("invocation", fates, appended);
   if (count !== fates.size) yield `${fates.size} invocations counted themselves ${count} times`;
   const isEachCount = results.toSorted((a, b) => a - b).every((result, index) => result === index + 1);
   if (!isEachCount) yield "the results are not the counts from 1, each once";
 }
 
-function* exactlyOnce(what: string, fates: Fates, found: number[]) {
+export function* exactlyOnce(what: string, fates: Fates, found: number[]) {
   const seen = new Set<number>();
   for (const id of found) {
     if (seen.has(id)) yield `${what} ${id} took effect twice`;
