@@ -49,6 +49,13 @@ export function cpuOf(pid: number): number {
   return (Number(fields[11]) + Number(fields[12])) * MICROSECONDS_A_TICK;
 }
 
+/** A process's whole resident memory, and the most that it has ever had, in MB of 10^6 bytes. */
+export function residentMemory(pid: number): { megabytes: number; peakMegabytes: number } {
+  const status = readFileSync(`/proc/${pid}/status`, "utf8");
+  const read = (field: RegExp): number => (Number(field.exec(status)?.[1]) * 1024) / 1e6;
+  return { megabytes: read(/^VmRSS:\s+(\d+)/m), peakMegabytes: read(/^VmHWM:\s+(\d+)/m) };
+}
+
 const SAMPLE_MS = 20;
 
 /** Samples a process's anonymous memory. The result stops the sampling and gives the peak, in MB of 10^6 bytes. */

@@ -1,7 +1,7 @@
 import { Queue, Worker } from "bullmq";
 import { defer } from "../../testbed/cleanup.ts";
 import type { Side } from "../harness/contest.ts";
-import { startRedis } from "../systems/redis.ts";
+import { type RedisServer, startRedis } from "../systems/redis.ts";
 import { type Job, queueSide, type QueueSystem } from "../workloads/messages.ts";
 import { packageVersion } from "./version.ts";
 
@@ -9,11 +9,10 @@ import { packageVersion } from "./version.ts";
 const QUEUE_OPTIONS = { defaultJobOptions: { removeOnComplete: true }, streams: { events: { maxLen: 100 } } };
 
 export async function start(dir: string, quick: boolean): Promise<Side> {
-  return queueSide(await startBullMq(dir), quick);
+  return queueSide(bullMqOn(await startRedis(dir)), quick);
 }
 
-async function startBullMq(dir: string): Promise<QueueSystem> {
-  const { port, version } = await startRedis(dir);
+export function bullMqOn({ port, version }: RedisServer): QueueSystem {
   const connection = { host: "127.0.0.1", port };
   return {
     name: `BullMQ ${packageVersion("bullmq")} on Redis ${version}`,

@@ -7,6 +7,7 @@ import { provideProgram } from "../harness/provide.ts";
 export interface RedisServer {
   version: string;
   port: number;
+  pid: number;
   connect(options?: { enableAutoPipelining: boolean }): Redis;
 }
 
@@ -28,6 +29,7 @@ export async function startRedis(dir: string): Promise<RedisServer> {
   return {
     version: /version=([\d.]+)/.exec(child.stdout)?.[1] ?? "",
     port,
+    pid: child.pid,
     connect(options) {
       const redis = new Redis({ host: "127.0.0.1", port, ...options });
       defer(() => redis.disconnect());

@@ -10,6 +10,10 @@ export interface Job {
 
 const TEXT = "x".repeat(102);
 
+export function jobOf(index: number): Job {
+  return { index, text: TEXT };
+}
+
 export interface Crew {
   workers: number;
   /** Of each worker. */
@@ -94,7 +98,7 @@ class Ledger {
     const handled = new Promise<void>((done) => {
       this.batches.push({ sentMs: performance.now(), waiting: new Set(indexes), done });
     });
-    await Promise.all([queue.push(indexes.map((index) => ({ index, text: TEXT }))), handled]);
+    await Promise.all([queue.push(indexes.map(jobOf)), handled]);
   }
 
   handle({ index, text }: Job): void {

@@ -7,6 +7,13 @@ export function payload(index: number): Buffer {
   return bytes;
 }
 
+/** A payload's number. Throws if the payload is damaged. */
+export function indexOfPayload(bytes: Uint8Array): number {
+  const index = (bytes[0]! << 24) | (bytes[1]! << 16) | (bytes[2]! << 8) | bytes[3]!;
+  if (bytes.length !== PAYLOAD_BYTES || bytes.at(-1) !== (index & 0xff)) throw new Error("a payload is damaged");
+  return index;
+}
+
 /** Throws unless `found` is exactly `count` payloads, the nth of them numbered `indexAt(n)`. */
 export async function verifyPayloads(
   found: AsyncIterable<Uint8Array>,
@@ -31,8 +38,7 @@ export class Tally {
 
   /** Resolves with the payload's number. It is async, as most handlers are. */
   async handle(bytes: Uint8Array): Promise<number> {
-    const index = (bytes[0]! << 24) | (bytes[1]! << 16) | (bytes[2]! << 8) | bytes[3]!;
-    if (bytes.length !== PAYLOAD_BYTES || bytes.at(-1) !== (index & 0xff)) throw new Error("a payload is damaged");
+    const index = indexOfPayload(bytes);
     this.times[index]!++;
     return index;
   }

@@ -20,6 +20,7 @@ test.each([
   "books",
   "idle",
   "stalls",
+  "services",
 ])("a quick run of %s gives figures", async (name) => {
   const args = [...BENCH, name, "--quick", "--disk", scratchDir()];
   const output = await succeed(process.execPath, args, { cwd: ROOT, group: true });
