@@ -3,12 +3,13 @@ import { expect, test, vi } from "vitest";
 import { LOG_READERS } from "../../packages/vlog/index/catalog.ts";
 import { commandPart, importPart } from "../../packages/vlog/index/frame-header.ts";
 import { findChanges } from "../../packages/vlog/read/changes.ts";
+import { LogWindow } from "../../packages/vlog/read/log-window.ts";
 import { textOf } from "../../packages/wire/bytes.ts";
 import { type Page, PageReader } from "../../packages/wire/page.ts";
 import { partitionOf } from "../../packages/wire/partition.ts";
 import { Random } from "../../testbed/random.ts";
 import { range } from "../client/records.ts";
-import { partOf } from "./pair.ts";
+import { partOf, recordsOf } from "./pair.ts";
 import { Rig } from "./rig.ts";
 
 const BOOKS = ["a", "ab", "é", "a/$group/x"];
@@ -270,4 +271,35 @@ test("a far cursor looks at each tenant and not at each batch, and a near one th
   lookedUp.mockClear();
   changesOf(world.rig, { after: world.position - 1, ...query });
   expect(lookedUp.mock.calls.length).toBeLessThanOrEqual(8);
+});
+
+test.each(["forward", "backward"] as const)(
+  "a %s read narrows its window where matches turn dense",
+  async (direction) => {
+    const world = new World(2);
+    const [others, wanted] = [[world.open()], range(30).map(() => world.open())];
+    for (const tenants of [others, wanted, others]) {
+      world.tenants = tenants;
+      for (let left = 100; left > 0; left--) world.append(tenants === others ? 12 : 3);
+    }
+    world.command(others[0], { type: "closeTenant" });
+    const narrowed = vi.spyOn(LogWindow.prototype, "narrow");
+    const expected = world.records.filter(({ tenant }) => tenant !== others[0]).map(({ seq }) => seq);
+    const query = { tenant: LOG_READERS, across: {}, hidden: true, direction, limit: 20 };
+    const page = (await world.rig.read(query)) as Page;
+    expect(narrowed).toHaveBeenCalled();
+    narrowed.mockRestore();
+    expect(recordsOf(page).map(({ seq }) => seq)).toEqual((page.backward ? expected.reverse() : expected).slice(0, 20));
+  },
+);
+
+test("a narrowed window ends at the first match that it gave up", () => {
+  const window = new LogWindow(0, 100, false);
+  for (const orders of [
+    [1, 7, 9],
+    [3, 5],
+  ])
+    window.add(orders.map((order) => ({ order, size: 1 })));
+  Array.from(window.narrow(3));
+  expect([window.before, ...range(4).map(() => window.take()?.order)]).toEqual([7, 1, 3, 5, undefined]);
 });
