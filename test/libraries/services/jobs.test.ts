@@ -82,6 +82,38 @@ describe("a queue across tenants", () => {
     ]);
   });
 
+  test("gives back jobs that it claimed ahead of a slow one, and follows a queue that is compacted or made again", async () => {
+    const { all, tenants } = await setUp(1);
+    const [tenant] = tenants as [Tenant];
+    const { opened, open } = gate();
+    const done: [number, number][] = [];
+    const handler = async (n: number, { attempt }: { attempt: number }) =>
+      void (n === 300 && (await opened), done.push([n, attempt]));
+    const start = () => closing(queue<number>(all, "mail").work(handler, { concurrency: 1 }));
+    const first = start();
+    await push(tenant, range(300));
+    await until("the quick jobs", () => done.length === 300);
+    await push(tenant, range(20, 300));
+    const mail = queue(tenant, "mail");
+    await until("all but the slow job back", async () => {
+      const { ready, inFlight } = await mail.depth();
+      return inFlight === 1 && ready === 320 - done.length - 1;
+    });
+    open();
+    await until("the rest", () => done.length === 320);
+    await first.close();
+    expect((await tenant.book("mail/$queue").get({ linearizable: true })).floor).toBeGreaterThan(0);
+    start();
+    await push(tenant, [320]);
+    await until("a job after the snapshot", async () => done.length === 321 && (await mail.depth()).inFlight === 0);
+    await mail.delete();
+    await push(tenant, [321]);
+    await until("the new queue's job", async () =>
+      Object.values(await queue(tenant, "mail").depth()).every((count) => count === 0),
+    );
+    expect(done.toSorted(([a], [b]) => a - b)).toEqual(range(322).map((n) => [n, 1]));
+  });
+
   test("spreads one busy tenant over every worker, but not past a limit on the tenant", async () => {
     for (const limits of [{}, { tenantConcurrency: 2 }]) {
       const { all, tenants } = await setUp(1);
@@ -158,7 +190,6 @@ describe("functions across tenants", () => {
     );
     closing(parents);
     closing(await orders.serve({ double: (n: number) => 2 * n }));
-    for (const tenant of tenants) await tenant.book("orders").create();
     const results = await Promise.all(tenants.map((tenant, n) => functions(tenant, "orders").invoke("order", n)));
     expect(results).toEqual(tenants.map(({ name }, n) => [name, 2 * n]));
     expect(peak.all).toBeLessThanOrEqual(3);

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { bufferTime, concatMap } from "rxjs";
 import { describe, expect, test } from "vitest";
-import type { Tenant } from "../../../packages/sdk/index.ts";
+import { partitionOf, type Tenant } from "../../../packages/sdk/index.ts";
 import {
   consumerGroup,
   join,
@@ -239,6 +239,37 @@ describe("processors across tenants", () => {
       expect(await processor(usage(tenant), "totals").get("k")).toBe(15 * n);
     }
     expect(await hiddenBooks(tenants[1]!)).toHaveLength(2);
+  });
+
+  test("keep small states in one book, and move one that grows to its own, whole", async () => {
+    const { all, tenants } = await setUp(1, "usage");
+    const [tenant] = tenants as [Tenant];
+    const own = processor<number, string>(usage(tenant), "notes");
+    async function visit(records: { key: string; data: number }[]) {
+      await usage(tenant).append(records);
+      const notes = processor<number, string>(all.book<number>("usage"), "notes", { partitions: 2 });
+      const run = watch(
+        notes.run(({ data }, { state }) =>
+          data === 0 ? state.delete() : state.set((state.get() ?? "") + "x".repeat(data)),
+        ),
+      );
+      await until("the steps", () => run.seen.length === records.length);
+      await notes.close();
+    }
+    const keys = range(20).map((n) => `k${n}`);
+    await visit(keys.map((key) => ({ key, data: 1 })));
+    expect(await hiddenBooks(tenant)).toEqual(["usage/$processor/notes", "usage/$processor/notes/$state/small"]);
+    await visit([
+      { key: "k0", data: 20_000 },
+      { key: "k1", data: 0 },
+    ]);
+    await visit(keys.map((key) => ({ key, data: 1 })));
+    const moved = partitionOf({ key: "k0", seq: 0 }, 2);
+    expect(await hiddenBooks(tenant)).toContain(`usage/$processor/notes/$state/${moved}`);
+    const lengths = await Promise.all(keys.map(async (key) => (await own.get(key))?.length));
+    expect(lengths).toEqual([20_002, 1, ...range(18).map(() => 2)]);
+    const small = tenant.book("usage/$processor/notes/$state/small");
+    await until("the trim", async () => (await small.readNext({ tag: `changes:${moved}` })) === undefined);
   });
 
   test("give each tenant its own watermark, and close the windows of a tenant that nobody has open", async () => {

@@ -1,11 +1,18 @@
 import { linkedAbort, onAbort, unlessAborted, within } from "../../../primitives/abort.ts";
 import { KeyedQueue } from "../../../primitives/keyed-queue.ts";
 import type { Abortable } from "../../index.ts";
-import { checkFields, checkInteger, invalid } from "../../internal.ts";
+import { checkFields, checkInteger, hasCode, invalid } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_TIMEOUT_MS } from "../bookkeeping/leases.ts";
-import { isTransient, type Retry, retryOf, type RetryOptions, retryTransient } from "../bookkeeping/retry.ts";
+import {
+  isTransient,
+  type Retry,
+  retryOf,
+  type RetryOptions,
+  retryOutages,
+  retryTransient,
+} from "../bookkeeping/retry.ts";
 import { Semaphore } from "../handlers/semaphore.ts";
 import type { Visit } from "../pool/visit.ts";
 import type { Message, Queue } from "../queue/index.ts";
@@ -127,6 +134,7 @@ export class FunctionWorker {
   private readonly gone: AbortController = new AbortController();
   private readonly runs: Map<InvocationRun, { message: Message<Dispatch>; isNew: boolean }> = new Map();
   private readonly tasks: Set<Promise<void>> = new Set();
+  private appBook: Promise<void> | undefined;
   private failure: { error: unknown } | undefined;
 
   constructor(app: App, handlers: Handlers, options: ServeOptions, stop: AbortController, visiting?: Visiting) {
@@ -199,12 +207,23 @@ export class FunctionWorker {
     this.runs.set(run, { message, isNew: true });
     if ((this.visit?.stop ?? signal).aborted) run.leave(false);
     if (this.visit) this.fill();
-    claimInvocation(run, message).then(
+    const claimed = this.visit
+      ? this.ensureAppBook().then(() => claimInvocation(run, message))
+      : claimInvocation(run, message);
+    claimed.then(
       (isOurs) => (isOurs ? run.begin(() => served.handler(run.journal.start!.input, new Call(run))) : run.stop(true)),
       (error: unknown) => run.fail(error),
     );
     // If the ack is lost, the message is delivered again and found to be obsolete.
     if (await run.stopped.finally(() => this.runs.delete(run))) await message.ack();
+  }
+
+  /** A function need not use `call.book`, so a tenant is served even if its token or quota does not allow that book. */
+  private ensureAppBook(): Promise<void> {
+    const { app, gone } = this.worker;
+    return (this.appBook ??= retryOutages(gone, () => app.ensure(app.name)).catch((error: unknown) => {
+      if (!hasCode(error, "forbidden", "quota_exceeded")) throw error;
+    }));
   }
 
   /** A run is skipped at its first beat. Most end before the second, and so never need an extension. */

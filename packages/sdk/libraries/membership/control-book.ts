@@ -49,10 +49,10 @@ export class ControlBook {
     this.state = initialState(settings);
   }
 
-  /** Reads to the present end. */
+  /** Reads to the present end. A book that was just made is taken as empty, and what it has comes with later reads. */
   static async read(control: ControlAddress, settings: ControlSettings, signal?: AbortSignal): Promise<ControlBook> {
     const read = new ControlBook(control, await control.book(signal), settings);
-    await read.load(signal);
+    if (settings.isNew !== true) await read.load(signal);
     return read;
   }
 

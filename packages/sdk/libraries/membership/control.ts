@@ -43,6 +43,8 @@ export interface ControlSettings {
   /** The log's position at the creation. */
   began: number;
   fixed?: Record<string, unknown> | undefined;
+  /** Not stored. It says that this caller has just made the book. */
+  isNew?: boolean | undefined;
 }
 
 /** Where a control book is, and how errors name it. */
@@ -148,7 +150,8 @@ export class Control<Data = unknown> implements ControlAddress {
     const selection = selectionOf(about);
     const { position: began } = await this.source.count({ ...selection, limit: 1, linearizable: true, signal });
     const metadata = { format: CONTROL_FORMAT, id: randomId(), ...about, partitions, began, fixed };
-    return this.checked(await (await this.book(signal)).create({ metadata, signal }));
+    const info = await (await this.book(signal)).create({ metadata, signal });
+    return { isNew: info.created, ...this.checked(info) };
   }
 
   async delete(signal?: AbortSignal): Promise<void> {

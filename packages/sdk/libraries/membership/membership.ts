@@ -42,10 +42,17 @@ export class Membership {
 
   /** Call when the state includes a beat of this member's, and so includes any eviction from before it. */
   beatCameBack(state: GroupState, sentAtMs: number, nowMs: number): void {
+    const isFirst = this.leaseEndsAtMs === 0;
     this.leaseEndsAtMs = sentAtMs + this.leaseMs;
     this.leases.inTouch(nowMs, LATENESS * this.beatEveryMs(state));
     const seenAt = state.members.find(({ id }) => id === this.id)?.seenAt;
-    if (seenAt !== undefined) this.logOffsetMs = Date.parse(seenAt) - nowMs;
+    if (seenAt === undefined) return;
+    this.logOffsetMs = Date.parse(seenAt) - nowMs;
+    // Silence from before this member came counts too, but for one beat at most, since it may have been an outage.
+    for (const { id, leaseMs, seenAt: otherSeenAt, holder } of isFirst ? state.members : []) {
+      const silentMs = Math.min(Date.parse(seenAt) - Date.parse(otherSeenAt), leaseMs / BEATS_PER_LEASE);
+      if (silentMs > 0 && holder === undefined) this.leases.renew(id, leaseMs - silentMs, nowMs);
+    }
   }
 
   /** How long until the next lease expires, if this member stays in touch. */

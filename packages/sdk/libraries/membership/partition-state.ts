@@ -1,50 +1,12 @@
 /** One partition's keyed state. All of it is in memory, and its book has a snapshot and the changes since. */
-import { mapConcurrently } from "../../../primitives/map-concurrently.ts";
 import type { Book, NewRecord } from "../../index.ts";
 import { type KeyedEntry, packEntries, unpackEntries } from "../bookkeeping/entries.ts";
-import { replay, type ReplayBase } from "../bookkeeping/replay.ts";
-import { retryOutages } from "../bookkeeping/retry.ts";
-import type { Assignment } from "./assignment.ts";
+import { changesTag, type StateBase, type StateBooks, type StateNote } from "./state-books.ts";
 
-const CHANGES_TAG = "changes";
 /** What a record costs a replay beyond its data, so that many small changes lead to a snapshot too. */
 const RECORD_WEIGHT_BYTES = 128;
-
 /** What memory a key takes beyond its text. */
 const CELL_BYTES = 128;
-/** How many partitions load at once, each with a page in memory. */
-const LOADS_AT_ONCE = 16;
-
-/**
- * What each commit stores with a partition's cursor: where its replay starts, and event time's progress. With no
- * `after`, the partition has never had state, and its book may not exist.
- */
-export interface StateNote extends Partial<ReplayBase> {
-  mark?: unknown;
-  fired?: number | undefined;
-}
-
-/** Each partition has its own book, so a trim leaves nothing in the index. It is deleted with the control book. */
-export function stateBookOf(controlBook: Book, partition: number): Book {
-  return controlBook.tenant.book(`${controlBook.name}/$state/${partition}`);
-}
-
-/** Plays the entries that make up a partition's committed state. A later one replaces an earlier one of its key. */
-export async function replayEntries(
-  book: Book,
-  { after, snapshot }: StateNote,
-  visit: (...entry: KeyedEntry) => void,
-  signal: AbortSignal | undefined,
-): Promise<{ changedBytes: number }> {
-  let changedBytes = 0;
-  const part = (bytes: Uint8Array): void => unpackEntries(book.name, bytes, visit);
-  const change = ({ raw }: { raw: Uint8Array }): void => {
-    changedBytes += raw.length + RECORD_WEIGHT_BYTES;
-    part(raw);
-  };
-  if (after !== undefined) await replay(book, CHANGES_TAG, { after, snapshot }, { part, change }, signal);
-  return { changedBytes };
-}
 
 /** A key's value. The last cell found is cached, so a step that reads and then sets a key looks it up once. */
 interface Cell {
@@ -59,9 +21,8 @@ export type Partitions = ReadonlyMap<number, PartitionState>;
 
 export class PartitionState {
   readonly index: number;
-  readonly book: Book;
   /** Unset until the partition has had a change. */
-  base: ReplayBase | undefined;
+  base: StateBase | undefined;
   isLoaded: boolean;
   /** Small JSON that every commit saves with the cursor. Assign it a new value; do not change the old one. */
   mark: unknown;
@@ -74,28 +35,35 @@ export class PartitionState {
   /** The cells that have changed since the last `takeChanges`. */
   private readonly changed: Cell[] = [];
   private lastFound: Cell | undefined;
-
-  /** Set from the first change until the book is known to exist. */
-  private creating: Promise<unknown> | "due" | undefined;
+  private readonly books: StateBooks;
   private readonly basis: number;
 
   /** `basis` is a position of the log. Whatever a new partition's book holds up to there is an earlier processor's. */
-  constructor(controlBook: Book, index: number, note: StateNote | undefined, basis: number) {
-    const { after, snapshot, mark, fired } = note ?? {};
+  constructor(books: StateBooks, index: number, note: StateNote | undefined, basis: number) {
+    const { after, snapshot, isSmall, mark, fired } = note ?? {};
     this.index = index;
-    this.book = stateBookOf(controlBook, index);
-    this.base = after === undefined ? undefined : { after, snapshot };
+    this.base = after === undefined ? undefined : { after, snapshot, isSmall };
     this.isLoaded = after === undefined;
     this.mark = mark;
     this.fired = fired;
+    this.books = books;
     this.basis = basis;
+    if (this.base !== undefined) books.exists(this.book);
+  }
+
+  get book(): Book {
+    return this.books.bookOf(this.index, this.base);
   }
 
   get note(): StateNote | undefined {
     const { base, mark, fired } = this;
-    return (base ?? mark ?? fired) === undefined
-      ? undefined
-      : { after: base?.after, snapshot: base?.snapshot, mark, fired };
+    if ((base ?? mark ?? fired) === undefined) return undefined;
+    return { after: base?.after, snapshot: base?.snapshot, isSmall: base?.isSmall, mark, fired };
+  }
+
+  /** Whether it has a book of its own, which a commit has made. */
+  get mayTakeSnapshot(): boolean {
+    return this.base?.isSmall !== true && this.books.has(this.book);
   }
 
   get memoryBytes(): number {
@@ -104,23 +72,14 @@ export class PartitionState {
     return bytes;
   }
 
-  /** Reads the committed state. It must have resolved before any key is used, and may be repeated after a failure. */
-  async load(signal: AbortSignal | undefined): Promise<void> {
-    if (this.isLoaded) return;
-    const restore = (space: string, key: string, text: string | undefined): void => {
+  /** Takes a part of the committed state. `StateBooks.load` calls it, before any key is used. */
+  restore(part: Uint8Array, isChange: boolean): void {
+    if (isChange) this.changedBytes += part.length + RECORD_WEIGHT_BYTES;
+    unpackEntries(this.book.name, part, (space, key, text) => {
       const cell = this.cell(space, key);
       this.store(cell, text);
       this.dropIfEmpty(cell);
-    };
-    this.changedBytes = (await replayEntries(this.book, this.base!, restore, signal)).changedBytes;
-    this.isLoaded = true;
-  }
-
-  /** Creates the book if the partition has had its first change. Gives `undefined` if there is nothing to wait for. */
-  createBook(signal: AbortSignal): Promise<unknown> | undefined {
-    if (this.creating !== "due") return this.creating;
-    const created = retryOutages(signal, () => this.book.create({ signal }));
-    return (this.creating = created.then(() => (this.creating = undefined)));
+    });
   }
 
   get(space: string, key: string): string | undefined {
@@ -141,13 +100,23 @@ export class PartitionState {
     return replaced;
   }
 
-  /** The last value of each key that changed, as records. Take `note` afterwards, and `createBook` before the append. */
+  /**
+   * The last value of each key that changed, as records. Take `note` afterwards. A state that outgrows the shared book
+   * moves to its own, so then the records have every key.
+   */
   takeChanges(): (NewRecord & { book: string })[] {
     if (this.changed.length === 0) return [];
-    if (this.base === undefined) [this.base, this.creating] = [{ after: this.basis }, "due"];
-    return Array.from(packEntries(this.changes()), (data) => {
+    let entries = this.changes();
+    this.base ??= { after: this.basis, isSmall: true };
+    if (this.base.isSmall && this.changedBytes + this.heldBytes >= this.books.smallBytes) {
+      if (this.changedBytes > 0) entries = [...this.everything()];
+      this.base = { after: this.basis };
+      this.changedBytes = 0;
+    }
+    const [book, tags] = [this.book.name, [changesTag(this.index, this.base)]];
+    return Array.from(packEntries(entries), (data) => {
       this.changedBytes += data.length + RECORD_WEIGHT_BYTES;
-      return { book: this.book.name, tags: [CHANGES_TAG], data };
+      return { book, tags, data };
     });
   }
 
@@ -199,18 +168,4 @@ export class PartitionState {
     this.spaces.set(space, (this.spaces.get(space) ?? new Map<string, Cell>()).set(key, cell));
     return cell;
   }
-}
-
-/** A partition of an assignment, not loaded yet. */
-export function stateOf({ log, notes, basis }: Assignment, index: number): PartitionState {
-  return new PartitionState(log.book, index, notes.get(index) as StateNote | undefined, basis);
-}
-
-export async function loadStates(states: Iterable<PartitionState>, signal: AbortSignal): Promise<void> {
-  const missing = [...states].filter(({ isLoaded }) => !isLoaded);
-  await mapConcurrently(missing, LOADS_AT_ONCE, (state) => retryOutages(signal, () => state.load(signal)));
-}
-
-export async function createStateBooks(states: Iterable<PartitionState>, signal: AbortSignal): Promise<void> {
-  await Promise.all([...states].flatMap((state) => state.createBook(signal) ?? []));
 }

@@ -4,8 +4,8 @@ import { writeSnapshot } from "../bookkeeping/snapshot.ts";
 import type { PartitionState } from "./partition-state.ts";
 
 /** A snapshot waits until the changes are as large as the state, so it never costs more than they did. */
-export function isSnapshotDue({ changedBytes, heldBytes }: PartitionState, leastBytes: number): boolean {
-  return changedBytes >= Math.max(heldBytes, leastBytes);
+export function isSnapshotDue(state: PartitionState, leastBytes: number): boolean {
+  return state.changedBytes >= Math.max(state.heldBytes, leastBytes) && state.isLoaded && state.mayTakeSnapshot;
 }
 
 /**
@@ -22,7 +22,6 @@ export async function takeSnapshot(
 ): Promise<void> {
   const { book, changedBytes } = partition;
   try {
-    await partition.createBook(signal);
     const { position: after } = await book.tail({ signal });
     const parts = packEntries(partition.everything());
     const snapshot = await writeSnapshot(book, parts, signal);

@@ -28,7 +28,7 @@ export class FairPool {
   /** The virtual time of the tenant that was served last. A tenant that was idle starts from about here. */
   virtualMs: number = 0;
   /** A moving average of all handlers' times. It is the estimate for a tenant that has not finished one. */
-  typicalMs: number = QUANTUM_MS;
+  typicalMs: number | undefined;
   held: number = 0;
   private readonly seats: Map<number, { seat: Seat; users: number }> = new Map();
   private readonly waiting: Heap<Seat> = new Heap<Seat>((a, b) => a.rankMs - b.rankMs || a.turn - b.turn);
@@ -107,9 +107,11 @@ export class FairPool {
 
   private serve(seat: Seat, nowMs: number): void {
     const leadMs = (this.waiting.first?.rankMs ?? Infinity) + QUANTUM_MS - seat.rankAt(nowMs);
-    const turn = Math.max(1, Math.floor((leadMs * seat.weight) / seat.typicalMs));
+    const free = this.limits.concurrency + this.extra - this.held;
+    // Where many slots are free a tenant may take several, since a claim for one job costs as much as one for ten.
+    const turn = Math.max(Math.floor((leadMs * seat.weight) / seat.typicalMs), Math.ceil(free / 8));
     this.virtualMs = Math.max(this.virtualMs, seat.virtualMs);
-    seat.grant(Math.min(turn, this.limits.concurrency + this.extra - this.held), nowMs);
+    seat.grant(Math.min(turn, free), nowMs);
     this.review(seat, nowMs);
   }
 

@@ -22,6 +22,10 @@ const CREDIT_MS = 100;
 const BURST_MS = 20;
 /** A tenant's handlers count as hung once none has ended for this many times their usual time, and for a second. */
 const HUNG = { times: 8, leastMs: 1000 };
+/** A slot is given as many jobs at once as are likely to end in this time, and this many at most. */
+const BATCH = { ms: 40, jobs: 128 };
+/** Claimed jobs may run this far ahead of their turn, or they would wait for every other tenant's claim. */
+const RESUMING_LEAD_MS = 200;
 /** The weight of the newest time in a moving average. */
 const SMOOTHING = 1 / 8;
 
@@ -57,7 +61,14 @@ export class Seat implements Placed {
   }
 
   get typicalMs(): number {
-    return this.averageMs ?? this.pool.typicalMs;
+    return this.averageMs ?? this.pool.typicalMs ?? BATCH.ms;
+  }
+
+  /** How many jobs to claim for one slot, so that quick ones share the claim's cost. */
+  get jobsASlot(): number {
+    if (this.pool.limits.tenantRate < Infinity) return 1;
+    const runningMs = this.held > 0 && this.reservations.size === 0 ? performance.now() - this.movedAtMs : 0;
+    return Math.min(Math.max(Math.floor(BATCH.ms / Math.max(this.typicalMs, runningMs)), 1), BATCH.jobs);
   }
 
   /** Whether `run` may be called now. Otherwise `reserve` first. */
@@ -124,7 +135,9 @@ export class Seat implements Placed {
   /** Its virtual time, with the expected time of the handlers that have not ended. */
   rankAt(nowMs: number): number {
     this.accrue(nowMs);
-    return this.virtualMs + (this.held * this.typicalMs) / this.weight;
+    return (
+      this.virtualMs + (this.held * this.typicalMs) / this.weight - (this.resuming.size > 0 ? RESUMING_LEAD_MS : 0)
+    );
   }
 
   isHung(nowMs: number): boolean {
@@ -207,8 +220,8 @@ export class Seat implements Placed {
     const { pool } = this;
     const nowMs = performance.now();
     const tookMs = nowMs - startedAtMs;
-    this.averageMs = this.averageMs === undefined ? tookMs : this.averageMs + SMOOTHING * (tookMs - this.averageMs);
-    pool.typicalMs += SMOOTHING * (tookMs - pool.typicalMs);
+    this.averageMs = averaged(this.averageMs, tookMs);
+    pool.typicalMs = averaged(pool.typicalMs, tookMs);
     this.movedAtMs = nowMs;
     this.release(1, nowMs);
   }
@@ -226,4 +239,8 @@ export class Seat implements Placed {
     this.usedMs += usedMs;
     this.virtualMs = Math.max(this.virtualMs + usedMs / this.weight, this.pool.virtualMs - CREDIT_MS);
   }
+}
+
+function averaged(average: number | undefined, newest: number): number {
+  return average === undefined ? newest : average + SMOOTHING * (newest - average);
 }

@@ -1,4 +1,4 @@
-import type { Tenant } from "../../index.ts";
+import type { LogRecord, Tenant } from "../../index.ts";
 import { ChangeNotifier } from "../../internal.ts";
 import type { Seat } from "./seat.ts";
 
@@ -76,6 +76,8 @@ export class Visit {
   waitingAt: number | undefined;
   /** The work sets this as it ends, if all up to `through` is durably done and nothing is due before `dueAtMs`. */
   outcome: { through: number; dueAtMs: number } | undefined;
+  /** Set by each wake-up and poke. Until then, an idle visit stays idle. */
+  hasStirred: boolean = false;
   private isPoked: boolean = false;
 
   constructor({ tenant, log, seat, lease, stop }: VisitContext) {
@@ -92,12 +94,13 @@ export class Visit {
 
   wake(seq: number): void {
     this.wokenAt = Math.max(this.wokenAt, seq);
+    this.hasStirred = true;
     this.changes.notify();
   }
 
   /** Makes the work look again, though the feed has shown nothing. */
   poke(): void {
-    this.isPoked = true;
+    this.isPoked = this.hasStirred = true;
     this.changes.notify();
   }
 
@@ -122,3 +125,10 @@ export class Visit {
 }
 
 const ENDED = new DOMException("the worker has left this tenant", "AbortError");
+
+/** About how much memory decoded records take. */
+export function memoryOf(records: readonly LogRecord[]): number {
+  let bytes = 0;
+  for (const { raw } of records) bytes += 256 + 3 * raw.length;
+  return bytes;
+}

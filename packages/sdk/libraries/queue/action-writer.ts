@@ -12,6 +12,7 @@ interface Pending {
 const MAX_ENTRY_ACTIONS = 512;
 const MAX_REASON_LENGTH = 300;
 const MAX_ENTRIES_IN_FLIGHT = 4;
+const GATHER_MS = 20;
 
 export function reasonText(cause: unknown): string {
   const text = cause instanceof Error ? cause.message : typeof cause === "string" ? cause : "it failed";
@@ -23,6 +24,7 @@ export class ActionWriter {
   private readonly log: EntryLog;
   private readonly pending: Pending[] = [];
   private readonly writing: Set<Promise<void>> = new Set();
+  private gathering: ReturnType<typeof setTimeout> | undefined;
 
   constructor(log: EntryLog) {
     this.log = log;
@@ -31,7 +33,11 @@ export class ActionWriter {
   /** Resolves with whether the action took effect. */
   send(action: QueueAction): Promise<boolean> {
     return new Promise((resolve, reject) => {
-      if (this.pending.push({ action, resolve, reject }) === 1) queueMicrotask(() => this.flush());
+      const count = this.pending.push({ action, resolve, reject });
+      // A visit's quick jobs end in different tasks, since they take turns with other tenants'. They still share an entry.
+      if (this.log.visit !== undefined && count < this.log.state.inFlight)
+        this.gathering ??= setTimeout(() => this.flush(), GATHER_MS);
+      else if (count === 1 || this.gathering !== undefined) queueMicrotask(() => this.flush());
     });
   }
 
@@ -45,6 +51,8 @@ export class ActionWriter {
   }
 
   private flush(): void {
+    clearTimeout(this.gathering);
+    this.gathering = undefined;
     while (this.pending.length > 0 && this.writing.size < MAX_ENTRIES_IN_FLIGHT) {
       const written: Promise<void> = this.write(this.pending.splice(0, MAX_ENTRY_ACTIONS)).then(() => {
         this.writing.delete(written);

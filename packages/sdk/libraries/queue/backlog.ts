@@ -1,6 +1,7 @@
 import { listAt } from "../../../primitives/list-at.ts";
-import type { LogRecord } from "../../index.ts";
+import type { LogRecord, RecordPage } from "../../index.ts";
 import { MAX_COUNTED_RECORDS } from "../../internal.ts";
+import { memoryOf } from "../pool/visit.ts";
 import type { EntryLog } from "./entry-log.ts";
 import type { MessageBodies } from "./message-bodies.ts";
 import {
@@ -28,6 +29,10 @@ const WATCH_MS = 30_000;
  * An idle handle takes this many new records from the wait itself. With more, it reads only the lanes that it picks.
  */
 const WATCH_RECORDS = 8;
+/** The same for a visit, which has no subscription, and so learns of other handles' entries in this way too. */
+export const VISIT_PAGE_RECORDS: number = 512;
+/** How often a busy visit looks for new pushes. */
+const VISIT_REFRESH_MS = 100;
 /** How often a busy handle checks all lanes, and not only those that it knows to be in use. */
 const REFRESH_ALL_MS = 1000;
 
@@ -36,7 +41,9 @@ export class Backlog {
   /** The seq of each lane's last known push, and the log's position when those were read. */
   private readonly lasts: number[] = ALL_LANES.map(() => 0);
   position: number = 0;
-  /** By lane, the pushes that ended the last wait, if no push before them is unread. */
+  /** Whether `lasts` is right for every lane as of `position`, and not only for those known to be in use. */
+  knowsAllLanes: boolean = true;
+  /** By lane, pushes that a wait has brought. No push before them is unread, and they have no gaps. */
   private readonly watched: Map<number, LogRecord[]> = new Map();
   /** What last brought `lasts` up to date. It is `none` if a wait has shown that they are behind. */
   private source: "none" | "refresh" | "watch" = "none";
@@ -48,6 +55,7 @@ export class Backlog {
    */
   private readonly sideLanes: number[] = [DELAYED_LANE];
   private refreshedAllAtMs: number = -Infinity;
+  private readAtMs: number = 0;
   /** How many deliverable messages the last read of a sub-queue gave. It is the estimate for the next read. */
   private lastYield: number = LEAST_READ;
   /** Set if the last read gave only delayed pushes. The next then reads the most that it can, to get past them. */
@@ -85,14 +93,20 @@ export class Backlog {
 
   /** Each claim needs newer tails than the one before, or a busy sub-queue would starve one that was empty. */
   async refreshForClaim(): Promise<void> {
+    const { visit, signal } = this.log;
     if (this.source === "watch") this.source = "refresh";
-    else await this.refresh();
+    else if (visit === undefined) await this.refresh();
+    else if (performance.now() - this.readAtMs > VISIT_REFRESH_MS) {
+      await this.readOn(signal);
+      if (this.needsRefresh) await this.refresh();
+    }
   }
 
   /** As `refresh`, for every lane. Gives the position as of which all are known. */
   async refreshAll(): Promise<number> {
     this.refreshedAllAtMs = performance.now();
     const { position } = await this.readTails(ALL_LANES);
+    if (this.log.visit) await this.log.failIfDeleted();
     const known = new Set(this.lanes);
     this.sideLanes.unshift(...ALL_LANES.filter((lane) => this.lasts[lane]! > 0 && !known.has(lane)));
     return position;
@@ -103,29 +117,29 @@ export class Backlog {
    * follow with no request in between.
    */
   async watch(signal: AbortSignal): Promise<void> {
-    const { book, state, visit } = this.log;
-    await visit?.nextWake(this.position, signal);
-    const wasRead = state.subQueues.map((_, lane) => !this.hasUnread(lane));
-    const when = visit ? { position: visit.wokenAt } : { waitMs: WATCH_MS };
-    const wait = { after: this.position, limit: WATCH_RECORDS, onTrimmed: "skip", signal, ...when } as const;
-    const { records, cursor, more } = await book.page(wait).catch((error: unknown) => {
-      if (!signal.aborted) this.source = "none";
-      throw error;
-    });
-    // Another handle may have claimed these pushes already.
-    await this.log.reach(records.findLast(({ tags }) => tags.includes(ENTRY_TAG))?.seq ?? 0);
-    this.watched.clear();
-    if (more || records.some((record) => (laneOf(record) ?? 0) >= wasRead.length)) {
+    await this.log.visit?.nextWake(this.position, signal);
+    await this.readOn(signal);
+  }
+
+  /** Takes in a page of all the book's records that follow `position`. The state must have its entries. */
+  takeIn({ records, cursor, more }: RecordPage): void {
+    const known = new Set(this.lanes);
+    if (more || records.some((record) => !known.has(laneOf(record) ?? 0))) {
       this.source = "none";
       return;
     }
+    const wasRead = new Set(this.lanes.filter((lane) => !this.hasUnread(lane)));
+    for (const lane of wasRead) this.watched.delete(lane);
+    const { visit } = this.log;
+    if (visit) visit.pageBytes = Math.max(this.watched.size > 0 ? visit.pageBytes : 0, memoryOf(records));
     for (const record of records) {
       const lane = laneOf(record);
-      if (lane === undefined) continue;
-      this.lasts[lane] = Math.max(this.lasts[lane]!, record.seq);
-      if (wasRead[lane]) listAt(this.watched, lane).push(record);
+      if (lane === undefined || record.seq <= this.lasts[lane]!) continue;
+      this.lasts[lane] = record.seq;
+      if (wasRead.has(lane) && this.hasUnread(lane)) listAt(this.watched, lane).push(record);
     }
     this.position = Math.max(this.position, cursor);
+    this.readAtMs = performance.now();
     this.source = "watch";
   }
 
@@ -174,7 +188,27 @@ export class Backlog {
   }
 
   private get isRefreshAllDue(): boolean {
+    if (this.log.visit && this.knowsAllLanes && this.position > 0) return false;
     return performance.now() - this.refreshedAllAtMs > REFRESH_ALL_MS;
+  }
+
+  /** Reads the book's next records. Outside a visit it waits for them. */
+  private async readOn(signal: AbortSignal): Promise<void> {
+    const { log, position: after } = this;
+    const { book, visit } = log;
+    const how = visit
+      ? { limit: VISIT_PAGE_RECORDS, position: visit.wokenAt }
+      : { limit: WATCH_RECORDS, waitMs: WATCH_MS };
+    try {
+      const page = await book.page({ after, onTrimmed: "skip", signal, ...how });
+      if (visit && page.records.some((record) => laneOf(record) !== undefined)) await log.failIfDeleted();
+      // Another handle may have claimed these pushes already.
+      await log.reachWith(page, after);
+      this.takeIn(page);
+    } catch (error) {
+      if (!signal.aborted) this.source = "none";
+      throw error;
+    }
   }
 
   /** Reads the lanes' tails. `isComplete` is false if the book's last record may be in a lane that was not asked. */
@@ -183,7 +217,9 @@ export class Backlog {
     const tag = [...lanes.map(pushTag), ENTRY_TAG];
     const { position, last, tags } = await book.tail({ tag, linearizable: true, signal });
     for (const [at, lane] of lanes.entries()) this.lasts[lane] = Math.max(this.lasts[lane]!, tags[at]!.last);
+    if (position >= this.position) this.knowsAllLanes = lanes === ALL_LANES;
     this.position = Math.max(this.position, position);
+    this.readAtMs = performance.now();
     this.source = "refresh";
     await this.log.reach(tags.at(-1)!.last);
     return { position, isComplete: tags.some((each) => each.last === last) };
@@ -210,12 +246,12 @@ export class Backlog {
   private async read(lane: number, limit: number): Promise<Admission> {
     const { book, state, signal } = this.log;
     const after = state.cursors[lane]!;
-    const watched = this.watched.get(lane) ?? [];
-    this.watched.delete(lane);
+    // They stay in `watched` until they are admitted, since this claim may never be written.
+    const watched = this.watched.get(lane)?.filter(({ seq }) => seq > after) ?? [];
     const { records, cursor } =
-      watched.at(-1)?.seq === this.lasts[lane]
-        ? { records: watched, cursor: this.lasts[lane]! }
-        : await book.page({ tag: pushTag(lane), after, limit, onTrimmed: "skip", signal });
+      watched.length > 0
+        ? { records: watched.slice(0, limit), cursor: watched.slice(0, limit).at(-1)!.seq }
+        : (this.watched.delete(lane), await book.page({ tag: pushTag(lane), after, limit, onTrimmed: "skip", signal }));
     const arrivals = records.map((record) => {
       const arrival = arrivalOf(record);
       // The data of delayed pushes would crowd that of the ready ones out of the cache.

@@ -1,7 +1,8 @@
+import { handled } from "../../../primitives/abort.ts";
 import { hasCode } from "../../internal.ts";
 import type { Visit, VisitState } from "../pool/visit.ts";
 import { ActionWriter } from "./action-writer.ts";
-import { Backlog } from "./backlog.ts";
+import { Backlog, VISIT_PAGE_RECORDS } from "./backlog.ts";
 import { QueueCompactor } from "./compactor.ts";
 import { EntryLog } from "./entry-log.ts";
 import { MessageBodies } from "./message-bodies.ts";
@@ -35,9 +36,18 @@ export class QueueEngine implements VisitState {
   }
 
   static async start(queueBook: QueueBook): Promise<QueueEngine> {
+    const { book, visit } = queueBook;
+    // Most tenants' queues fit in one page, which then stands in for all the reads of a start.
+    const first = visit && handled(book.page({ limit: VISIT_PAGE_RECORDS, onTrimmed: "skip", linearizable: true }));
     const engine = new QueueEngine(queueBook, await queueBook.open());
-    await engine.log.load().catch((error: unknown) => Promise.reject(queueBook.explained(error)));
-    if (queueBook.visit) queueBook.visit.state = engine;
+    try {
+      const page = await first;
+      if (page !== undefined && !page.more && engine.log.loadFrom(page)) engine.backlog.takeIn(page);
+      else await engine.log.load();
+    } catch (error) {
+      throw queueBook.explained(error);
+    }
+    if (visit) visit.state = engine;
     return engine;
   }
 
@@ -46,7 +56,7 @@ export class QueueEngine implements VisitState {
   }
 
   isIdle(): boolean {
-    return !this.backlog.mayHaveReady && this.log.state.subQueues.every(({ counts }) => counts.inFlight === 0);
+    return this.log.state.inFlight === 0 && !this.backlog.mayHaveReady;
   }
 
   /** While every pop is served, nothing reads the new pushes, so a wake-up that is unread counts. */
@@ -64,9 +74,8 @@ export class QueueEngine implements VisitState {
 
   /** Halts if the queue was deleted while the engine was not following it. */
   async checkAlive(): Promise<void> {
-    await this.log.checkSame().catch((error: unknown) => {
+    await this.log.failIfDeleted().catch((error: unknown) => {
       if (!hasCode(error, "not_found")) throw error;
-      this.log.onFailure(error);
     });
   }
 
@@ -85,9 +94,11 @@ export class QueueEngine implements VisitState {
     void this.compactor.stop();
   }
 
-  /** The read comes after all of this handle's own writes, so that they do not wake the tenant again. */
+  /** It reads past all of this handle's own writes, so that they do not wake the tenant again. */
   private async report(visit: Visit): Promise<void> {
-    const through = await this.backlog.refreshAll();
+    const { backlog, log } = this;
+    const through =
+      backlog.knowsAllLanes && backlog.position >= log.state.position ? backlog.position : await backlog.refreshAll();
     visit.waitingAt = undefined;
     if (!this.backlog.mayHaveReady) visit.outcome = { through, dueAtMs: this.dueAtMs() };
   }

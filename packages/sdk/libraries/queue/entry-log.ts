@@ -1,10 +1,19 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
-import { type AppendOptions, type Book, type LogRecord, type NewRecord, WeftlogError } from "../../index.ts";
+import {
+  type Appended,
+  type AppendOptions,
+  type Book,
+  type LogRecord,
+  type NewRecord,
+  type RecordPage,
+  WeftlogError,
+} from "../../index.ts";
 import { ChangeNotifier, hasCode } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { replay, type ReplayBase } from "../bookkeeping/replay.ts";
-import { isOutage, retryOutages } from "../bookkeeping/retry.ts";
+import { isConflict, isOutage, retryOutages } from "../bookkeeping/retry.ts";
+import { SNAPSHOT_TAG } from "../bookkeeping/snapshot.ts";
 import type { Visit } from "../pool/visit.ts";
 import { foldEntry, type FoldOutcome } from "./fold.ts";
 import { packState, unpackPart } from "./packing.ts";
@@ -58,6 +67,8 @@ export class EntryLog {
   private following: AbortController | undefined;
   private linger: ReturnType<typeof setTimeout> | undefined;
   private catchingUp: Promise<void> | undefined;
+  /** In a visit, until another handle writes an entry: the last write, after which the next one goes. */
+  private soleWrites: Promise<unknown> | undefined;
 
   constructor(queueBook: QueueBook, settings: QueueSettings, signal: AbortSignal) {
     this.queueBook = queueBook;
@@ -66,6 +77,7 @@ export class EntryLog {
     this.settings = settings;
     this.signal = signal;
     this.visit = queueBook.visit;
+    this.soleWrites = this.visit && Promise.resolve();
     this.offsetMs = this.visit && this.visit.lease.logTimeMs - performance.now();
     this.state = new QueueState(settings.partitions);
   }
@@ -91,7 +103,8 @@ export class EntryLog {
     this.awaited.set(n, undefined);
     try {
       const records = [...before, { tags, data }];
-      const { last: seq, time } = await this.book.append(records, { unless, overdraft: "upkeep", signal });
+      const alone = unless === undefined && this.soleWrites !== undefined ? await this.appendNext(records) : undefined;
+      const { last: seq, time } = alone ?? (await this.book.append(records, { unless, overdraft: "upkeep", signal }));
       this.offsetMs = Date.parse(time) - sentAtMs;
       await this.reach(seq);
       this.onWritten();
@@ -161,9 +174,68 @@ export class EntryLog {
     }
   }
 
+  /** As `load`, from a page that has the whole book. Gives false if that does not suffice. */
+  loadFrom({ records, cursor }: RecordPage): boolean {
+    const entries = records.filter(({ tags }) => tags.includes(ENTRY_TAG));
+    if (entries.some((record) => !this.entryOf(record))) return false;
+    const base = entries.map((record) => this.entryOf(record)!).findLast((entry) => entry.type === "base");
+    const parts = base
+      ? records.filter(({ key, tags }) => key === base.snapshot.id && tags.includes(SNAPSHOT_TAG))
+      : [];
+    if (parts.length !== (base?.snapshot.parts ?? 0)) return false;
+    for (const { raw } of parts) unpackPart(this.book.name, this.state, raw);
+    for (const record of entries) if (record.seq > (base?.after ?? 0)) this.apply(this.state, record);
+    this.state.position = cursor;
+    return true;
+  }
+
+  /** Catches up with a page of all the book's records after `after`. In a visit the page itself usually suffices. */
+  async reachWith({ records, cursor }: RecordPage, after: number): Promise<void> {
+    const entries = records.filter(({ seq, tags }) => seq > this.state.position && tags.includes(ENTRY_TAG));
+    // After a snapshot, a trim may have taken entries that the page skipped.
+    const isPlain = (record: LogRecord): boolean => (this.entryOf(record)?.type ?? "base") !== "base";
+    if (!this.visit || this.state.position < after || !entries.every(isPlain))
+      return this.reach(entries.at(-1)?.seq ?? 0);
+    for (const record of entries) this.apply(this.state, record);
+    this.state.position = Math.max(this.state.position, cursor);
+    this.changes.notify();
+  }
+
   /** Fails if the queue was deleted, even if another has been made under its name. */
   checkSame(): Promise<void> {
     return this.queueBook.checkSame(this.settings, this.signal);
+  }
+
+  /** For a handle with no subscription, which would have ended at a deletion. A visit calls it for all new pushes. */
+  async failIfDeleted(): Promise<void> {
+    await this.checkSame().catch((error: unknown) => {
+      if (hasCode(error, "not_found")) this.onFailure(error);
+      throw error;
+    });
+  }
+
+  /**
+   * Appends unless the book has an entry that the state lacks, so that the new one can be folded with no read. It gives
+   * `undefined` if there was one. From then on this handle has company, and reads after its writes.
+   */
+  private appendNext(records: NewRecord[]): Promise<Appended | undefined> {
+    const append = async (): Promise<Appended | undefined> => {
+      if (this.soleWrites === undefined || this.visit!.isShared) return (this.soleWrites = undefined);
+      const unless = [{ tag: ENTRY_TAG, after: this.state.position }];
+      try {
+        const appended = await this.book.append(records, { unless, overdraft: "upkeep", signal: this.signal });
+        const { last: seq, time } = appended;
+        if (seq > this.state.position) this.apply(this.state, { seq, time, data: records.at(-1)!.data });
+        this.changes.notify();
+        return appended;
+      } catch (error) {
+        if (!isConflict(error)) throw error;
+        return (this.soleWrites = undefined);
+      }
+    };
+    const appended = this.soleWrites!.then(append);
+    this.soleWrites = appended.catch(() => {});
+    return appended;
   }
 
   /** A subscription may begin while a plain read is under way, so each skips the entries that the other has folded. */
@@ -210,7 +282,7 @@ export class EntryLog {
     return state;
   }
 
-  private apply(state: QueueState, record: LogRecord): void {
+  private apply(state: QueueState, record: Pick<LogRecord, "seq" | "time" | "data">): void {
     const entry = this.entryOf(record);
     if (entry === undefined) return;
     const outcome = foldEntry(state, entry, record.seq, Date.parse(record.time));
@@ -231,7 +303,7 @@ export class EntryLog {
   }
 
   /** Gives `undefined` for an entry that a stale handle wrote for an earlier queue of this name. */
-  private entryOf(record: LogRecord): StoredEntry | undefined {
+  private entryOf(record: Pick<LogRecord, "data">): StoredEntry | undefined {
     const entry = record.data as StoredEntry | null;
     checkFormat(this.book.name, entry?.format, QUEUE_FORMAT);
     return entry?.queue === this.settings.id ? entry : undefined;

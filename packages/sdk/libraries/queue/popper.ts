@@ -1,7 +1,6 @@
 import { abortable, linkedAbort } from "../../../primitives/abort.ts";
 import { retryOutages } from "../bookkeeping/retry.ts";
 import { inNextTask } from "../handlers/next-task.ts";
-import type { Reservation } from "../pool/seat.ts";
 import type { Visit } from "../pool/visit.ts";
 import type { ActionWriter } from "./action-writer.ts";
 import type { Backlog, ClaimPlan } from "./backlog.ts";
@@ -27,15 +26,25 @@ export interface ClaimTerms {
   isWorker: boolean;
 }
 
+/** How many messages a pop takes. It is asked at the claim, since handlers may end while the pop waits. */
+export interface Demand {
+  count(): number;
+  /** In a visit: how many of them one of the pool's slots is likely to run in a row. */
+  jobsASlot(): number;
+}
+
+export const ONE_MESSAGE: Demand = { count: () => 1, jobsASlot: () => 1 };
+
 interface Waiter {
   terms: ClaimTerms;
+  demand: Demand;
   /** Whether it has a finite `waitMs`. */
   mayGiveUp: boolean;
   /** Whether the pop's `waitMs` has passed. */
   isLate: boolean;
   /** Whether the queue was seen empty after the pop began, and no claim is under way for it. */
   isIdle: boolean;
-  resolve(delivery: ClaimedMessage | undefined): void;
+  resolve(deliveries: ClaimedMessage[]): void;
   reject(error: unknown): void;
 }
 
@@ -66,7 +75,7 @@ export class Popper {
     return this.serving !== undefined;
   }
 
-  pop(waitMs: number, terms: ClaimTerms, signal: AbortSignal | undefined): Promise<ClaimedMessage | undefined> {
+  pop(waitMs: number, terms: ClaimTerms, demand: Demand, signal: AbortSignal | undefined): Promise<ClaimedMessage[]> {
     return abortable(signal, (resolve, reject) => {
       const leave = (): void => {
         clearTimeout(timer);
@@ -75,10 +84,11 @@ export class Popper {
       };
       const waiter: Waiter = {
         terms,
+        demand,
         mayGiveUp: waitMs < Infinity,
         isLate: waitMs === 0,
         isIdle: false,
-        resolve: (delivery) => (leave(), resolve(delivery)),
+        resolve: (deliveries) => (leave(), resolve(deliveries)),
         reject: (error) => (leave(), reject(error)),
       };
       const timer = waitMs > 0 && waitMs < Infinity ? setTimeout(() => this.timeOut(waiter), waitMs) : undefined;
@@ -91,13 +101,13 @@ export class Popper {
 
   /** Resolves every pop with no message. The messages of a claim that is under way are released. */
   async endPops(): Promise<void> {
-    for (const waiter of this.waiters) waiter.resolve(undefined);
+    for (const waiter of this.waiters) waiter.resolve([]);
     await this.serving;
   }
 
   private timeOut(waiter: Waiter): void {
     waiter.isLate = true;
-    if (waiter.isIdle) waiter.resolve(undefined);
+    if (waiter.isIdle) waiter.resolve([]);
   }
 
   private wake(): void {
@@ -125,60 +135,75 @@ export class Popper {
 
   private async claim(): Promise<void> {
     const { log, backlog } = this;
-    const { terms } = this.waiters.values().next().value!;
-    const plan = await backlog.plan(this.takers(terms).length);
-    const reservation =
-      log.visit && (await this.reserve(log.visit, Math.min(this.takers(terms).length, backlog.expected(plan))));
-    const takers = this.takers(terms).slice(0, reservation?.count);
-    let unused = reservation?.count;
-    // The slots are freed if the claim is slow, as for a tenant that is throttled. Its messages then queue for others.
-    const timer = reservation && setTimeout(() => reservation.end(), MAX_RESERVED_MS);
-    try {
-      if (takers.length > 0) unused = (unused ?? 0) - (await this.claimFor(takers, terms, plan));
-    } finally {
-      clearTimeout(timer);
-      // The takers start their handlers in this task.
-      if (reservation) inNextTask(() => reservation.end(unused));
-    }
+    const { terms, demand } = this.waiters.values().next().value!;
+    const plan = await backlog.plan(this.wanted(terms));
+    if (log.visit === undefined) await this.claimUpTo(Infinity, terms, plan);
+    else await this.claimInTurn(log.visit, demand, terms, plan);
     await this.refreshed;
   }
 
-  /** Waits for the tenant's turn, so that a worker claims no more than it can start. It gives up when the pops do. */
-  private async reserve(visit: Visit, count: number): Promise<Reservation | undefined> {
+  /** Waits for the tenant's turn, so that a worker claims no more than it can soon start. */
+  private async claimInTurn(visit: Visit, demand: Demand, terms: ClaimTerms, plan: ClaimPlan): Promise<void> {
+    const slots = Math.ceil(Math.min(this.wanted(terms), this.backlog.expected(plan)) / demand.jobsASlot());
     visit.onOpened();
-    if (count === 0) return undefined;
-    return visit.seat.reserve(count, visit.ending).catch(() => {
-      for (const waiter of this.waiters) waiter.resolve(undefined);
-      return undefined;
-    });
+    if (slots === 0) return;
+    const reservation = await visit.seat.reserve(slots, visit.ending);
+    let unused = reservation.count;
+    // The slots are freed if the claim is slow, as for a tenant that is throttled. Its messages then queue for others.
+    const timer = setTimeout(() => reservation.end(), MAX_RESERVED_MS);
+    try {
+      unused -= await this.claimUpTo(reservation.count * demand.jobsASlot(), terms, plan);
+    } finally {
+      clearTimeout(timer);
+      // The takers start their handlers in this task.
+      inNextTask(() => reservation.end(unused));
+    }
   }
 
-  /** Gives how many messages it handed out. */
-  private async claimFor(takers: Waiter[], terms: ClaimTerms, plan: ClaimPlan): Promise<number> {
+  /** Gives how many messages it claimed. */
+  private async claimUpTo(most: number, terms: ClaimTerms, plan: ClaimPlan): Promise<number> {
     const { log, backlog } = this;
     const { visibilityMs } = terms;
-    for (const taker of takers) taker.isIdle = false;
+    const count = Math.min(this.wanted(terms), most);
+    if (count === 0) return 0;
+    for (const taker of this.takers(terms)) taker.isIdle = false;
     const { maxAttempts } = log.settings;
     this.refreshed = backlog.refreshForClaim().catch(() => {});
-    const written = await log.write({ type: "claim", ...plan, ...terms, count: takers.length, maxAttempts });
+    const written = await log.write({ type: "claim", ...plan, ...terms, count, maxAttempts });
     const { seq } = written;
     const claimed = written.outcome?.claimed ?? [...log.state.slots.values()].filter(({ claim }) => claim === seq);
     let data: Map<number, MessageBody> | undefined;
     try {
       data = await this.bodies.load(claimed);
     } finally {
-      const present = this.takers(terms).values();
+      const deliveries: ClaimedMessage[] = [];
       for (const { id, key, attempts: attempt, claim, crashes: timeouts, holder, phase, isLast } of claimed) {
         const crashes = holder === "quarantine" ? timeouts : 0;
         if (claim !== seq || phase === "dead") continue;
         const body = data?.get(id);
-        const taker = body && present.next().value;
-        if (body && taker) taker.resolve({ id, key, attempt, claim, crashes, isLast, visibilityMs, body });
-        else if (body || data === undefined) this.actions.release(id, claim);
+        if (body) deliveries.push({ id, key, attempt, claim, crashes, isLast, visibilityMs, body });
+        else if (data === undefined) this.actions.release(id, claim);
         else this.actions.send(["bury", id, claim, "its data was trimmed from outside"]).catch(() => {});
       }
+      this.handOut(deliveries, terms);
     }
     return claimed.length;
+  }
+
+  private handOut(deliveries: ClaimedMessage[], terms: ClaimTerms): void {
+    let given = 0;
+    for (const taker of this.takers(terms)) {
+      const own = deliveries.slice(given, (given += taker.demand.count()));
+      if (own.length > 0) taker.resolve(own);
+    }
+    for (const { id, claim } of deliveries.slice(given)) this.actions.release(id, claim);
+  }
+
+  private wanted(terms: ClaimTerms): number {
+    return Math.min(
+      this.takers(terms).reduce((sum, { demand }) => sum + demand.count(), 0),
+      MAX_CLAIM_MESSAGES,
+    );
   }
 
   private takers({ visibilityMs, isWorker }: ClaimTerms): Waiter[] {
@@ -199,7 +224,7 @@ export class Popper {
     if (this.backlog.mayHaveReady) return;
     for (const waiter of present) {
       waiter.isIdle = true;
-      if (waiter.isLate) waiter.resolve(undefined);
+      if (waiter.isLate) waiter.resolve([]);
     }
     while (this.waiters.size > 0 && !this.shouldLook && !this.backlog.mayHaveReady) await this.waitForChange();
   }

@@ -1,4 +1,4 @@
-import { unlessAborted } from "../../../primitives/abort.ts";
+import { handled, unlessAborted } from "../../../primitives/abort.ts";
 import { type Abortable, type Codec, type JsonText, type Tenant, WeftlogError } from "../../index.ts";
 import { checkFields, checkInteger, hasCode, invalid, signalOf } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
@@ -10,10 +10,10 @@ import { type DeadLetter, deadLettersOf, deadSlots, type Depth, depthOf } from "
 import { decodeBody } from "./message-bodies.ts";
 import { type Message, messageOf } from "./message.ts";
 import { checkSignal, type PopOptions, type PushOptions, type QueueOptions } from "./options.ts";
-import type { ClaimedMessage } from "./popper.ts";
+import { type ClaimedMessage, type Demand, ONE_MESSAGE } from "./popper.ts";
 import { type PreparedPush, Pusher } from "./pusher.ts";
 import { QueueBook } from "./queue-book.ts";
-import type { QueueAction } from "./records.ts";
+import type { QueueAction, QueueSettings } from "./records.ts";
 import { popAlone, type QueueJob } from "./suspects.ts";
 import { checkWork, QueueWorker, type Worker, type WorkHandler, type WorkOptions } from "./worker.ts";
 
@@ -70,7 +70,7 @@ export class Queue<Data = unknown> {
     const endsAtMs = performance.now() + (options.waitMs ?? 0);
     return this.inUse(async () => {
       for (let asked = options; ; asked = { ...options, waitMs: Math.max(endsAtMs - performance.now(), 0) }) {
-        const job = await this.take(asked, false);
+        const [job] = await this.take(asked);
         if (job === undefined || job.crashes === 0) return job?.message;
         const message = await popAlone(job, [this.closeBegun.signal, this.tenant.closing]);
         if (message !== undefined) return message;
@@ -84,9 +84,11 @@ export class Queue<Data = unknown> {
     const { queueBook, tenant } = this;
     tenant.closing.throwIfAborted();
     checkWork(handler, options, queueBook.visit !== undefined);
-    const visibilityMs = async (): Promise<number> => (await queueBook.open()).visibilityMs;
-    const take = (asked: PopOptions): Promise<QueueJob<Data> | undefined> => this.take(asked, true);
-    const source = { subject: queueBook.subject, closing: tenant.closing, visit: queueBook.visit, visibilityMs, take };
+    // A visit's engine opens the book and reads it at once.
+    const settings = async (): Promise<QueueSettings> =>
+      queueBook.visit ? (await this.started(undefined)).log.settings : queueBook.open();
+    const take = (asked: PopOptions, demand: Demand): Promise<QueueJob<Data>[]> => this.take(asked, demand);
+    const source = { subject: queueBook.subject, closing: tenant.closing, visit: queueBook.visit, settings, take };
     const worker = new QueueWorker(source, handler, options);
     this.workers.add(worker);
     const closed = this.inUse(() => worker.closed).finally(() => this.workers.delete(worker));
@@ -150,36 +152,48 @@ export class Queue<Data = unknown> {
     await this.engine?.stop(this.closedError());
   }
 
-  private async take(options: PopOptions, isWorker: boolean): Promise<QueueJob<Data> | undefined> {
+  /** A worker gives its `demand`, and a pop none. */
+  private async take(options: PopOptions, demand?: Demand): Promise<QueueJob<Data>[]> {
     const { waitMs = 0, signal } = options;
     const engine = this.followingEngine ?? (await this.started(signal));
     const { visibilityMs = engine.log.settings.visibilityMs } = options;
-    while (this.closing === undefined) {
-      const delivery = await engine.popper.pop(waitMs, { visibilityMs, isWorker }, signal).catch(this.rethrow);
-      if (delivery === undefined) break;
-      const { id, claim, crashes, isLast } = delivery;
-      const message = messageOf(delivery, undefined as Data, this.send);
-      const job: QueueJob<Data> = {
-        message,
-        visibilityMs,
-        crashes,
-        isLast,
-        start: async () => (await this.send(["start", id, claim])) && this.decode(delivery, message),
-        postpone: (delayMs) => this.send(["release", id, claim, delayMs]),
-      };
-      if (crashes > 0 || (await this.decode(delivery, message))) return job;
+    const terms = { visibilityMs, isWorker: demand !== undefined };
+    const jobs: QueueJob<Data>[] = [];
+    while (this.closing === undefined && jobs.length === 0) {
+      const deliveries = await engine.popper.pop(waitMs, terms, demand ?? ONE_MESSAGE, signal).catch(this.rethrow);
+      if (deliveries.length === 0) break;
+      const burials: Promise<boolean>[] = [];
+      for (const delivery of deliveries) {
+        const job = this.jobOf(delivery);
+        const decoded = job.crashes > 0 || this.decode(delivery, job.message);
+        if (decoded === true) jobs.push(job);
+        else burials.push(handled(decoded));
+      }
+      if (jobs.length === 0) await Promise.all(burials);
     }
-    return undefined;
+    return jobs;
+  }
+
+  private jobOf(delivery: ClaimedMessage): QueueJob<Data> {
+    const { id, claim, crashes, isLast, visibilityMs } = delivery;
+    const message = messageOf(delivery, undefined as Data, this.send);
+    return {
+      message,
+      visibilityMs,
+      crashes,
+      isLast,
+      start: async () => (await this.send(["start", id, claim])) && this.decode(delivery, message),
+      postpone: (delayMs) => this.send(["release", id, claim, delayMs]),
+    };
   }
 
   /** Sets the message's data. If the codec refuses it, the message becomes a dead letter and this gives false. */
-  private async decode({ id, claim, body }: ClaimedMessage, message: { data: Data }): Promise<boolean> {
+  private decode({ id, claim, body }: ClaimedMessage, message: { data: Data }): true | Promise<false> {
     try {
       message.data = decodeBody(body.data, this.codec);
       return true;
     } catch (error) {
-      await this.send(["bury", id, claim, reasonText(error)]);
-      return false;
+      return this.send(["bury", id, claim, reasonText(error)]).then(() => false);
     }
   }
 

@@ -80,6 +80,12 @@ export class QueueState {
     }));
   }
 
+  get inFlight(): number {
+    let count = 0;
+    for (const { counts } of this.subQueues) count += counts.inFlight;
+    return count;
+  }
+
   subQueueOf(lane: number): SubQueue {
     return this.subQueues[lane % this.subQueues.length]!;
   }

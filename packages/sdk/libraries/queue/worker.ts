@@ -24,6 +24,8 @@ import { checkTenantLimits, TENANT_LIMIT_FIELDS, type TenantLimits } from "../se
 import { reasonText } from "./action-writer.ts";
 import type { Message } from "./message.ts";
 import { checkSignal, type PopOptions } from "./options.ts";
+import type { Demand } from "./popper.ts";
+import type { QueueSettings } from "./records.ts";
 import type { QueueJob } from "./suspects.ts";
 
 export interface WorkOptions extends Abortable, TenantLimits {
@@ -69,16 +71,18 @@ export interface JobSource<Data> {
   /** Aborted when the client begins to close. */
   closing: AbortSignal;
   visit: Visit | undefined;
-  visibilityMs(): Promise<number>;
-  take(options: PopOptions): Promise<QueueJob<Data> | undefined>;
+  settings(): Promise<QueueSettings>;
+  take(options: PopOptions, demand: Demand): Promise<QueueJob<Data>[]>;
 }
 
+type WorkerDemand = Demand & { isMet(): boolean };
 type Settle = () => Promise<boolean>;
 
 /** A closing client waits 10 s. Handlers are aborted after this long, which leaves time to release their messages. */
 const CLOSING_GRACE_MS = 8000;
 /** The longest that a suspect waits for the handlers that were already running. It counts towards its isolation. */
 const DRAIN_MS = 2500;
+const MAX_AHEAD_MS = 500;
 const WORK_FIELDS = ["concurrency", "visibilityMs", "timeoutMs", "backoffMs", "maxBackoffMs", "signal"];
 export const DEFAULT_WORK_CONCURRENCY: number = 16;
 
@@ -132,6 +136,9 @@ export class QueueWorker<Data> implements Worker {
   /** The messages to extend: those whose handlers are running, and suspects that wait to run alone. */
   private readonly held: Map<Message<Data>, RunningAttempt> = new Map();
   private handlers: number = 0;
+  /** How many messages it has taken whose handlers have not ended, and how many that are not settled. */
+  private unhandled: number = 0;
+  private unsettled: number = 0;
   private readonly changes: ChangeNotifier = new ChangeNotifier();
   private readonly suspects: Semaphore = new Semaphore(1);
   /** Set while a suspect has the worker to itself. */
@@ -156,14 +163,14 @@ export class QueueWorker<Data> implements Worker {
   }
 
   private async run({ concurrency = DEFAULT_WORK_CONCURRENCY, visibilityMs }: WorkOptions): Promise<void> {
-    const usualMs = await this.retried(() => this.source.visibilityMs());
-    if (usualMs !== undefined) {
-      const ms = visibilityMs ?? usualMs;
+    const settings = await this.retried(() => this.source.settings());
+    if (settings !== undefined) {
+      const ms = visibilityMs ?? settings.visibilityMs;
       const beat = setInterval(() => this.extendAll(), ms / BEATS_PER_LEASE);
       let graceTimer: ReturnType<typeof setTimeout> | undefined;
       const interruptLater = (): void => void (graceTimer = setTimeout(() => this.interrupt(), CLOSING_GRACE_MS));
       const forget = onAbort(this.source.closing, interruptLater);
-      await Promise.all(Array.from({ length: concurrency }, () => this.runLoop(ms)));
+      await this.keepTaking(ms, this.demandOf(concurrency, settings));
       forget();
       clearTimeout(graceTimer);
       clearInterval(beat);
@@ -171,24 +178,61 @@ export class QueueWorker<Data> implements Worker {
     if (this.failure !== undefined) throw this.failure.error;
   }
 
-  /** Handles one message after another. A pop does not wait for the previous ack, so the two share a round trip. */
-  private async runLoop(visibilityMs: number): Promise<void> {
-    const options = { waitMs: Infinity, visibilityMs, signal: this.stopping.signal };
-    let settled: Promise<unknown> | undefined;
+  private demandOf(concurrency: number, { maxAttempts }: QueueSettings): WorkerDemand {
+    const { visit } = this.source;
+    // A crash would use up the only attempt of a message that was claimed ahead.
+    const jobsASlot = (): number => (visit === undefined || maxAttempts === 1 ? 1 : visit.seat.jobsASlot);
+    // A claim does not wait for the last one's acks, so the two share a round trip.
+    const count = (): number => {
+      const most = concurrency * jobsASlot();
+      return Math.max(Math.min(most - this.unhandled, 2 * most - this.unsettled), 0);
+    };
+    return { count: () => Math.max(count(), 1), jobsASlot, isMet: () => count() === 0 };
+  }
+
+  private async keepTaking(visibilityMs: number, demand: WorkerDemand): Promise<void> {
+    const { signal } = this.stopping;
+    const options = { waitMs: Infinity, visibilityMs, signal };
+    const mayTake = (): boolean => this.isolating === undefined && !demand.isMet();
     for (;;) {
-      while (this.isolating !== undefined) await this.isolating;
-      const job = await this.retried(() => this.source.take(options));
-      if (job === undefined) break;
-      const { message, crashes } = job;
-      if (crashes > 0) await this.tryAlone(job);
-      else if (this.isolating !== undefined) await this.settle(() => message.release());
-      else {
-        const outcome = await this.handle(message, new RunningAttempt(message, this.source));
-        await settled;
-        settled = this.settle(outcome);
-      }
+      while (!mayTake() && !signal.aborted) await this.changes.until(mayTake, signal).catch(() => {});
+      const jobs = await this.retried(() => this.source.take(options, demand));
+      if (!jobs?.length) break;
+      const { seat } = this.source.visit ?? {};
+      const ahead = Math.ceil(jobs.length / demand.jobsASlot());
+      const slots = jobs.map(({ crashes }) => (crashes > 0 || this.isolating ? undefined : seat?.acquire()));
+      for (const [at, job] of jobs.entries()) void this.runJob(job, slots[at]);
+      if (seat !== undefined) this.limitWait(slots, ahead);
     }
-    await settled;
+    await this.changes.until(() => this.unsettled === 0);
+  }
+
+  /**
+   * Ends the wait for slots when the worker stops, which gives their jobs back. Those from `ahead` on were claimed to
+   * follow others in a slot, and also go back if those turn out to be slow.
+   */
+  private limitWait(slots: (Permit | undefined)[], ahead: number): void {
+    const last = slots.findLast((slot) => slot !== undefined);
+    if (last === undefined || last.isGranted) return;
+    const cancel = (from: number): void => slots.slice(from).forEach((slot) => slot?.isGranted || slot?.release());
+    const timer = setTimeout(() => cancel(ahead), MAX_AHEAD_MS);
+    const forget = onAbort(this.stopping.signal, () => cancel(0));
+    void Promise.all([last.granted, slots[ahead - 1]?.granted]).then(() => (clearTimeout(timer), forget()));
+  }
+
+  private async runJob(job: QueueJob<Data>, slot: Permit | undefined): Promise<void> {
+    const { message, crashes } = job;
+    let outcome: Settle | undefined;
+    this.unhandled++;
+    this.unsettled++;
+    if (crashes > 0) await this.tryAlone(job);
+    else if (this.isolating !== undefined) outcome = () => message.release();
+    else outcome = await this.handle(message, new RunningAttempt(message, this.source), slot);
+    this.unhandled--;
+    this.changes.notify();
+    if (outcome !== undefined) await this.settle(outcome);
+    this.unsettled--;
+    this.changes.notify();
   }
 
   /** Runs a suspect while this worker starts nothing else. */
@@ -201,23 +245,28 @@ export class QueueWorker<Data> implements Worker {
     const isolation = await isolate(semaphores, job.isLast ? Infinity : job.crashes, signal);
     const trial: Promise<void> = isolation.ended.then(() => {
       if (this.isolating === trial) this.isolating = undefined;
+      this.changes.notify();
     });
     this.isolating = trial;
     const drained = this.changes.until(() => this.handlers === 0);
     await within(DRAIN_MS, drained);
+    // The slot comes first, since the attempt counts from its start.
+    const slot = this.source.visit?.seat.acquire();
+    if (slot !== undefined) await slot.granted.finally(onAbort(signal, () => slot.isGranted || slot.release()));
     const isStarted = await this.retried(() => job.start());
-    await this.settle(isStarted ? await this.handle(message, attempt) : () => message.release());
+    if (!isStarted) slot?.release();
+    await this.settle(isStarted ? await this.handle(message, attempt, slot) : () => message.release());
     this.held.delete(message);
     isolation.end();
   }
 
-  private async handle(message: Message<Data>, attempt: RunningAttempt): Promise<Settle> {
+  private async handle(message: Message<Data>, attempt: RunningAttempt, slot: Permit | undefined): Promise<Settle> {
     this.held.set(message, attempt);
     this.handlers++;
     const { id: seq, traceparent } = message;
-    const slot = this.source.visit?.seat.acquire();
     try {
-      if (slot?.isGranted === false && !(await this.waitFor(slot))) return () => message.release();
+      if (slot?.isGranted === false) await slot.granted;
+      if (slot?.isGranted === false) return () => message.release();
       const returned = await (isObserved()
         ? processing(this.source.subject, { seq, traceparent }, () => resultOf(this.call(message, attempt), attempt))
         : this.call(message, attempt));
@@ -232,12 +281,6 @@ export class QueueWorker<Data> implements Worker {
       this.held.delete(message);
       if (--this.handlers === 0) this.changes.notify();
     }
-  }
-
-  /** Gives false if the worker stops first. */
-  private async waitFor(slot: Permit): Promise<boolean> {
-    await slot.granted.finally(onAbort(this.stopping.signal, slot.release));
-    return !this.stopping.signal.aborted;
   }
 
   private call({ data }: Message<Data>, running: RunningAttempt): unknown {

@@ -13,7 +13,7 @@ import {
 } from "../../internal.ts";
 import { ControlBook } from "../membership/control-book.ts";
 import { type GroupState, liveMembers, type MemberInfo, type PartitionSlot } from "../membership/group-state.ts";
-import type { StateNote } from "../membership/partition-state.ts";
+import type { StateNote } from "../membership/state-books.ts";
 import { type Fault, readFault } from "./faults.ts";
 import { type Listed, readListings, type RosterMark } from "./roster.ts";
 import type { ServiceBook, ServiceSettings } from "./service-book.ts";

@@ -4,7 +4,7 @@
  */
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import type { GroupState } from "../membership/group-state.ts";
-import type { StateNote } from "../membership/partition-state.ts";
+import type { StateNote } from "../membership/state-books.ts";
 import type { Visit } from "../pool/visit.ts";
 import type { OpenTenant, OpenTenants } from "./open-tenants.ts";
 import type { Listed, RosterMark } from "./roster.ts";

@@ -17,8 +17,8 @@ export interface VisitHost<Entry extends Candidate> {
   start(entry: Entry, name: string): { visit: Visit; ended: Promise<void> };
   /** The tenant no longer exists. */
   gone(entry: Entry): void;
-  /** How long the idle visit should stay open at least. */
-  lingerMs(entry: Entry, visit: Visit): number;
+  /** Called at each review. It gives how long the visit should stay open once it is idle, at least. */
+  tend(open: OpenTenant<Entry>, nowMs: number): number;
   failed(error: unknown): void;
 }
 
@@ -32,6 +32,10 @@ export interface OpenTenant<Entry> {
   /** When it was last seen at work, and last seen with no backlog. */
   busyAtMs: number;
   keptUpAtMs: number;
+  /** As of the last review. They cannot change while it is idle, so they are not asked for then. */
+  isIdle: boolean;
+  stateBytes: number;
+  dueAtMs: number;
 }
 
 /** The memory for open tenants. */
@@ -45,6 +49,7 @@ const STATE_BYTES_A_SECOND = 32 * 1024;
 const MAX_LINGER_MS = 300_000;
 /** While others wait for memory, a tenant gives way after this much of its handlers' time, or of a wait for the log. */
 const TURN_MS = { handlers: 250, stuck: 5000 };
+const UNSEEN = { isIdle: false, stateBytes: 0, dueAtMs: Infinity };
 
 export class OpenTenants<Entry extends Candidate> {
   /** By tenant id. A tenant has one visit at a time. */
@@ -110,21 +115,24 @@ export class OpenTenants<Entry extends Candidate> {
       if (nowMs - open.openedAtMs > OPENING.mostMs) this.queueOf(entry.log).opening.delete(visit);
       // A visit that is ending does not count, or handlers that hang would keep every other tenant closed.
       if (visit.ending.aborted) continue;
-      if (!visit.isIdle) open.busyAtMs = nowMs;
-      if (!visit.state.hasBacklog()) open.keptUpAtMs = nowMs;
-      const stateMs = Math.min((1000 * visit.state.bytes()) / STATE_BYTES_A_SECOND, MAX_LINGER_MS);
-      if (nowMs - open.busyAtMs > this.host.lingerMs(entry, visit) + stateMs) visit.end();
+      if (!open.isIdle || visit.hasStirred) look(open, nowMs);
+      else open.keptUpAtMs = nowMs;
+      const stateMs = Math.min((1000 * open.stateBytes) / STATE_BYTES_A_SECOND, MAX_LINGER_MS);
+      if (nowMs - open.busyAtMs > this.host.tend(open, nowMs) + stateMs) visit.end();
       else {
-        this.bytes += bytesOf(visit);
-        (open.busyAtMs < nowMs ? idle : busy).push(open);
+        this.bytes += bytesOf(visit, open.stateBytes);
+        (open.isIdle ? idle : busy).push(open);
       }
     }
     const goal = this.hasWaiting ? 0.75 * MAX_OPEN_BYTES : MAX_OPEN_BYTES;
     if (this.bytes > goal) {
       idle.sort((a, b) => a.busyAtMs - b.busyAtMs);
-      for (const { visit } of [...idle, ...(this.hasWaiting ? busy.filter((open) => hasHadTurn(open, nowMs)) : [])]) {
+      for (const { visit, stateBytes } of [
+        ...idle,
+        ...(this.hasWaiting ? busy.filter((open) => hasHadTurn(open, nowMs)) : []),
+      ]) {
         if (this.bytes <= goal) break;
-        this.bytes -= bytesOf(visit);
+        this.bytes -= bytesOf(visit, stateBytes);
         visit.end();
       }
     }
@@ -144,7 +152,7 @@ export class OpenTenants<Entry extends Candidate> {
     const nowMs = performance.now();
     visit.onOpened = () => {
       if (!queue.opening.delete(visit)) return;
-      this.bytes += bytesOf(visit) - TENANT_BYTES;
+      this.bytes += bytesOf(visit, visit.state.bytes()) - TENANT_BYTES;
       this.admit();
     };
     const closed = ended.then(() => {
@@ -157,7 +165,7 @@ export class OpenTenants<Entry extends Candidate> {
       this.admit();
     });
     const times = { openedAtMs: nowMs, busyAtMs: nowMs, keptUpAtMs: nowMs };
-    this.open.set(entry.id, { entry, visit, ended: closed, usedMs: visit.seat.usedMs, ...times });
+    this.open.set(entry.id, { entry, visit, ended: closed, usedMs: visit.seat.usedMs, ...times, ...UNSEEN });
     queue.opening.add(visit);
     this.bytes += TENANT_BYTES;
   }
@@ -203,9 +211,19 @@ class LogQueue<Entry> {
   }
 }
 
+function look(open: OpenTenant<unknown>, nowMs: number): void {
+  const { visit } = open;
+  open.isIdle = visit.isIdle;
+  open.stateBytes = visit.state.bytes();
+  open.dueAtMs = visit.state.dueAtMs();
+  open.busyAtMs = nowMs;
+  visit.hasStirred = false;
+  if (open.isIdle || !visit.state.hasBacklog()) open.keptUpAtMs = nowMs;
+}
+
 /** A very large tenant counts as a quarter, or it would have to close, and be read again, for each small one. */
-function bytesOf(visit: Visit): number {
-  return Math.min(TENANT_BYTES + visit.pageBytes + visit.state.bytes(), MAX_OPEN_BYTES / 4);
+function bytesOf(visit: Visit, stateBytes: number): number {
+  return Math.min(TENANT_BYTES + visit.pageBytes + stateBytes, MAX_OPEN_BYTES / 4);
 }
 
 /** A tenant that only waits for a slot has not had its turn, however long that takes. */

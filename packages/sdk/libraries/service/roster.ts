@@ -6,14 +6,10 @@
  * or after the tenant has caught up. A crash therefore loses no wake-up, and a restart visits no idle tenant.
  */
 import type { Book } from "../../index.ts";
+import { retryOutages } from "../bookkeeping/retry.ts";
 import type { Assignment } from "../membership/assignment.ts";
-import {
-  createStateBooks,
-  loadStates,
-  PartitionState,
-  type StateNote,
-  stateOf,
-} from "../membership/partition-state.ts";
+import { PartitionState } from "../membership/partition-state.ts";
+import { StateBooks, type StateNote } from "../membership/state-books.ts";
 import { isSnapshotDue, takeSnapshot } from "../membership/state-snapshots.ts";
 
 /** What is stored for a tenant that is behind, has something due later, or is set aside. Times are log times. */
@@ -56,6 +52,7 @@ export class Roster {
   private readonly partitions: Map<number, HeldPartition> = new Map();
   /** The changes since the last commit, by tenant. `undefined` removes a listing. */
   private readonly changes: Map<number, { partition: number; listing: Listing | undefined }> = new Map();
+  private books: StateBooks | undefined;
   private hasMoved: boolean = false;
 
   get uncommitted(): number {
@@ -73,9 +70,12 @@ export class Roster {
 
   /** Loads the assignment's partitions that it lacks, and gives their tenants. */
   async adopt(assignment: Assignment): Promise<Listed[]> {
-    const { terms, leaving } = assignment;
-    const added = [...terms.keys()].filter((index) => !this.has(index)).map((index) => stateOf(assignment, index));
-    await loadStates(added, leaving);
+    const { terms, notes, basis, log, leaving } = assignment;
+    const books = (this.books ??= new StateBooks(log.book));
+    const added = [...terms.keys()]
+      .filter((index) => !this.has(index))
+      .map((index) => new PartitionState(books, index, notes.get(index) as StateNote | undefined, basis));
+    await retryOutages(leaving, () => books.load(added, leaving));
     leaving.throwIfAborted();
     for (const state of added) {
       const cursors = new Map((state.mark as RosterMark | undefined)?.cursors);
@@ -139,7 +139,7 @@ export class Roster {
     });
     const records = states.flatMap((state) => state.takeChanges());
     const notes = new Map(states.map(({ index, note }) => [index, note]));
-    await createStateBooks(states, assignment.lost);
+    await this.books!.create(records, assignment.lost);
     await assignment.commit(new Map(states.map(({ index }) => [index, 0])), { notes, records });
   }
 
@@ -159,8 +159,9 @@ export async function readListings(
   note: StateNote | undefined,
   signal: AbortSignal | undefined,
 ): Promise<Listed[]> {
-  const state = new PartitionState(controlBook, partition, note, 0);
-  await state.load(signal);
+  const books = new StateBooks(controlBook);
+  const state = new PartitionState(books, partition, note, 0);
+  await books.load([state], signal);
   return Array.from(state.entries(SPACE), ([id, text]) => listedOf(partition, id, text));
 }
 

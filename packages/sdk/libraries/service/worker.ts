@@ -46,6 +46,8 @@ const PROBATION_MS = 10_000;
 /** The pause between commits of the roster: while listings change, and while only cursors move. */
 const COMMIT_MS = { busy: 1000, idle: 10_000 };
 const FEED_WAIT_MS = 10_000;
+/** The pause after a page of the feed, so that a busy log's changes come in fewer requests. */
+const FEED_PAUSE_MS = 5;
 /** How often it asks whether the cluster has a new log. */
 const LOGS_MS = 2000;
 /** How long a stopping worker keeps its tenants from the others, for visits to end. The rest are visited again. */
@@ -77,8 +79,6 @@ class ServiceWorker implements VisitHost<Tracked> {
   private readonly logs: Map<string, object> = new Map();
   /** The work of every visit, and of those that were left to end by themselves. */
   private readonly working: Set<Promise<void>> = new Set();
-  /** The due time for which each visit was last poked. */
-  private readonly poked: WeakMap<Visit, number> = new WeakMap();
   /** These are set by the first assignment, and hold for all later ones. */
   private joined!: { log: ControlBook; membership: Membership; lease: ServiceLease; work: VisitWork };
   private timer: { handle: ReturnType<typeof setTimeout>; atMs: number } | undefined;
@@ -117,9 +117,16 @@ class ServiceWorker implements VisitHost<Tracked> {
     if (this.tracker.owns(entry)) this.tracker.forget(entry);
   }
 
-  lingerMs(entry: Tracked, visit: Visit): number {
-    const isDueSoon = visit.state.dueAtMs() < visit.lease.logTimeMs + LINGER_MS;
-    return isDueSoon || this.helping.asked.has(entry) || !this.tracker.owns(entry) ? Infinity : LINGER_MS;
+  tend({ entry, visit, openedAtMs, isIdle, dueAtMs }: OpenTenant<Tracked>, nowMs: number): number {
+    if (!this.tracker.owns(entry)) {
+      // The feed shows a tenant's records only to its own worker, so a helper has to look.
+      visit.poke();
+      return Infinity;
+    }
+    const { logTimeMs } = visit.lease;
+    if (isIdle || nowMs - openedAtMs > PROBATION_MS) this.tracker.isWell(entry, isIdle);
+    if (isIdle && dueAtMs <= logTimeMs) visit.poke();
+    return !isIdle || dueAtMs < logTimeMs + LINGER_MS || this.helping.asked.has(entry) ? Infinity : LINGER_MS;
   }
 
   start(entry: Tracked, name: string): { visit: Visit; ended: Promise<void> } {
@@ -243,6 +250,7 @@ class ServiceWorker implements VisitHost<Tracked> {
       }
       this.visits.admit();
       this.tickIn(TICK_MS);
+      await pause(FEED_PAUSE_MS, signal);
       if (roster.uncommitted < MAX_COMMIT_LISTINGS) continue;
       this.commitNow();
       await this.changes.until(() => roster.uncommitted < MAX_COMMIT_LISTINGS, signal);
@@ -289,7 +297,6 @@ class ServiceWorker implements VisitHost<Tracked> {
     clearTimeout(this.timer?.handle);
     this.timer = undefined;
     tracker.wakeDue(lease.logTimeMs);
-    for (const open of visits.open.values()) this.tend(open, nowMs);
     visits.review(nowMs);
     // Only a tenant's own worker can hold it to a limit.
     const mayAsk = workers > 1 && tenantRate === Infinity && tenantConcurrency >= workers * concurrency;
@@ -299,17 +306,6 @@ class ServiceWorker implements VisitHost<Tracked> {
     this.tickIn(
       Math.min(visits.open.size > 0 ? TICK_MS : Infinity, Math.max(tracker.nextDueAtMs - lease.logTimeMs, 1)),
     );
-  }
-
-  private tend({ entry, visit, openedAtMs }: OpenTenant<Tracked>, nowMs: number): void {
-    // The feed shows a tenant's records only to its own worker, so a helper has to look.
-    if (!this.tracker.owns(entry)) return visit.poke();
-    const { isIdle } = visit;
-    if (isIdle || nowMs - openedAtMs > PROBATION_MS) this.tracker.isWell(entry, isIdle);
-    const dueAtMs = visit.state.dueAtMs();
-    if (!isIdle || dueAtMs > visit.lease.logTimeMs || this.poked.get(visit) === dueAtMs) return;
-    this.poked.set(visit, dueAtMs);
-    visit.poke();
   }
 }
 

@@ -9,7 +9,7 @@ import {
 import { hasCode } from "../../../internal.ts";
 import type { Assignment } from "../../membership/assignment.ts";
 import type { Control } from "../../membership/control.ts";
-import type { Visit } from "../../pool/visit.ts";
+import { memoryOf, type Visit } from "../../pool/visit.ts";
 
 export interface FeedPage<Data> {
   records: LogRecord<Data>[];
@@ -21,8 +21,6 @@ export interface FeedPage<Data> {
 
 /** A visit's pages are small, since many tenants hold one at once. */
 const VISIT_PAGE_RECORDS = 1000;
-/** About what a decoded record takes in memory, besides three times its bytes. */
-const RECORD_BYTES = 256;
 
 /**
  * Follows an assignment's partitions from their own cursors, until `leaving` is aborted. With `whole` it gives the
@@ -72,11 +70,8 @@ async function* visitPages(
     let isAtEnd = true;
     for await (const page of source.pages({ ...options, after, position: visit.wokenAt, limit: VISIT_PAGE_RECORDS })) {
       const { records, cursor, more } = page;
-      visit.pageBytes = 0;
-      for (const record of records) {
-        record.tenant = tenant;
-        visit.pageBytes += RECORD_BYTES + 3 * record.raw.length;
-      }
+      for (const record of records) record.tenant = tenant;
+      visit.pageBytes = memoryOf(records);
       visit.onOpened();
       assignment.lastRead = records.at(-1)?.seq ?? assignment.lastRead;
       assignment.hasBacklog = more || records.length > 1;

@@ -1,6 +1,7 @@
 import { ChangeNotifier } from "../../../internal.ts";
 import type { Assignment } from "../../membership/assignment.ts";
-import { createStateBooks, type Partitions, type StateNote } from "../../membership/partition-state.ts";
+import type { Partitions } from "../../membership/partition-state.ts";
+import type { StateBooks, StateNote } from "../../membership/state-books.ts";
 import type { Output } from "./output.ts";
 import { MAX_COMMIT_BYTES, MAX_COMMIT_OUTPUTS, type StepTransaction } from "./transaction.ts";
 /**
@@ -25,6 +26,8 @@ interface Batch<Result> {
 interface Sealed<Result> extends Batch<Result> {
   cursors: Map<number, number>;
   notes: Map<number, StateNote | undefined>;
+  /** The partitions whose state it moves out of the shared book. */
+  moved: number[];
 }
 
 export interface CommitListener<Result> {
@@ -37,6 +40,7 @@ export class Commits<Result> {
   cursor: number = 0;
   private readonly assignment: Assignment;
   private readonly partitions: Partitions;
+  private readonly books: StateBooks;
   private readonly listener: CommitListener<Result>;
   private readonly changes: ChangeNotifier = new ChangeNotifier();
   /** The batches that are closed to more steps. The first is being committed. */
@@ -50,9 +54,10 @@ export class Commits<Result> {
   private timer: ReturnType<typeof setTimeout> | undefined;
   private failure: { error: unknown } | undefined;
 
-  constructor(assignment: Assignment, partitions: Partitions, listener: CommitListener<Result>) {
+  constructor(assignment: Assignment, partitions: Partitions, books: StateBooks, listener: CommitListener<Result>) {
     this.assignment = assignment;
     this.partitions = partitions;
+    this.books = books;
     this.listener = listener;
   }
 
@@ -127,9 +132,11 @@ export class Commits<Result> {
   }
 
   private seal(): void {
-    const batch: Sealed<Result> = { ...this.open, cursors: new Map(), notes: new Map() };
+    const batch: Sealed<Result> = { ...this.open, cursors: new Map(), notes: new Map(), moved: [] };
     for (const [index, partition] of this.partitions) {
+      const wasSmall = partition.base?.isSmall;
       for (const record of partition.takeChanges()) batch.records.push(record);
+      if (wasSmall && !partition.base!.isSmall) batch.moved.push(index);
       batch.cursors.set(index, Math.max(this.assignment.cursors.get(index)!, this.cursor));
       batch.notes.set(index, partition.note);
     }
@@ -144,9 +151,10 @@ export class Commits<Result> {
   private async send(): Promise<void> {
     try {
       while (this.sealed.length > 0 && this.failure === undefined) {
-        const { cursors, notes, records, results } = this.sealed[0]!;
-        await createStateBooks(this.partitions.values(), this.assignment.lost);
-        await this.assignment.commit(cursors, { notes, records });
+        const { cursors, notes, records, results, moved } = this.sealed[0]!;
+        await this.books.create(records, this.assignment.lost);
+        const seq = await this.assignment.commit(cursors, { notes, records });
+        for (const index of moved) this.books.trimSmall(index, seq);
         this.listener.committed(results);
         this.sealed.shift();
         this.committedBatches++;

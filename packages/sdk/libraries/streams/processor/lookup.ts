@@ -1,8 +1,9 @@
 import { partitionOf } from "../../../index.ts";
 import { hasCode } from "../../../internal.ts";
+import { unpackEntries } from "../../bookkeeping/entries.ts";
 import { ControlBook } from "../../membership/control-book.ts";
 import type { Control } from "../../membership/control.ts";
-import { replayEntries, stateBookOf, type StateNote } from "../../membership/partition-state.ts";
+import { type StateBase, StateBooks, type StateNote } from "../../membership/state-books.ts";
 
 /** Replays the partition that holds `key`, as a worker would, and gives its committed entries that are wanted. */
 export async function lookUp(
@@ -26,7 +27,8 @@ export async function lookUp(
       else found.set(each, text);
     };
     try {
-      await replayEntries(stateBookOf(book, index), note, visit, signal);
+      const restore = (part: Uint8Array): void => unpackEntries(book.name, part, visit);
+      await new StateBooks(book).replay(index, note as StateBase, restore, signal);
       return new Map(Array.from(found, ([each, text]) => [each, JSON.parse(text)]));
     } catch (error) {
       // A worker may have named a newer snapshot meanwhile, and trimmed this one.

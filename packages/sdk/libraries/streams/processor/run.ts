@@ -3,11 +3,12 @@ import { linkedAbort, onAbort, pause, unlessAborted } from "../../../../primitiv
 import { retryDelayMs } from "../../../../primitives/backoff.ts";
 import { type Eventually, type LogRecord, partitionOf } from "../../../index.ts";
 import { hasCode, isObserved, isPromiseLike, lastOf, processRecord, resultOf } from "../../../internal.ts";
-import type { Retry } from "../../bookkeeping/retry.ts";
+import { type Retry, retryOutages } from "../../bookkeeping/retry.ts";
 import { timeLimited } from "../../handlers/time-limit.ts";
 import type { Assignment } from "../../membership/assignment.ts";
 import type { Control } from "../../membership/control.ts";
-import { loadStates, type Partitions, type PartitionState } from "../../membership/partition-state.ts";
+import type { Partitions, PartitionState } from "../../membership/partition-state.ts";
+import type { StateBooks } from "../../membership/state-books.ts";
 import { isSnapshotDue, takeSnapshot } from "../../membership/state-snapshots.ts";
 import { CrashError, CrashSearch } from "../consumer/crash-search.ts";
 import { copyOf, deadLetterOf, failureHeaders } from "../consumer/dead-letters.ts";
@@ -59,6 +60,7 @@ export interface StepRules {
 export interface RunSettings<Result> extends StepRules {
   control: Control;
   outputBooks: OutputBooks;
+  stateBooks: StateBooks;
   origin: string | undefined;
   stop: AbortSignal;
   onResult(result: Result): void;
@@ -96,7 +98,7 @@ export class ProcessorRun<Result> {
     const { name: tenant } = settings.control.tenant;
     const ofTenant = assignment.visit && { tenant };
     this.context = { signal: handlers.controller.signal, origin: settings.origin, tenant, ofTenant };
-    this.commits = new Commits(assignment, partitions, {
+    this.commits = new Commits(assignment, partitions, settings.stateBooks, {
       committed: (results) => {
         for (const result of results) settings.onResult(result);
         this.snapshotIfDue();
@@ -143,10 +145,14 @@ export class ProcessorRun<Result> {
     const missing = [...partitions.values()].filter(({ isLoaded }) => !isLoaded);
     if (missing.length === 0) return;
     const wanted = records && new Set(records.map((record) => partitionOf(record, assignment.of)));
-    const states = missing.filter(({ index }) => wanted?.has(index) ?? true);
-    await loadStates(states, assignment.leaving).catch((error: unknown) => {
-      throw assignment.leaving.aborted ? LEFT : error;
-    });
+    if (missing.every(({ index }) => wanted?.has(index) === false)) return;
+    // One read loads all the small ones.
+    const states = missing.filter(({ index, base }) => wanted?.has(index) !== false || base!.isSmall);
+    await retryOutages(assignment.leaving, () => this.settings.stateBooks.load(states, assignment.leaving)).catch(
+      (error: unknown) => {
+        throw assignment.leaving.aborted ? LEFT : error;
+      },
+    );
     this.snapshotIfDue();
   }
 
