@@ -87,8 +87,10 @@ describe("a queue across tenants", () => {
     const [tenant] = tenants as [Tenant];
     const { opened, open } = gate();
     const done: [number, number][] = [];
-    const handler = async (n: number, { attempt }: { attempt: number }) =>
-      void (n === 300 && (await opened), done.push([n, attempt]));
+    const handler = async (n: number, { attempt }: { attempt: number }) => {
+      if (n === 300) await opened;
+      done.push([n, attempt]);
+    };
     const start = () => closing(queue<number>(all, "mail").work(handler, { concurrency: 1 }));
     const first = start();
     await push(tenant, range(300));
