@@ -57,7 +57,11 @@ export class ServiceWorkload {
     this.busy = busy;
     await Promise.all([failing.order(1), failing.push(1)]);
     defer(() => (this.isStopping = true));
-    this.repeat(700, async () => this.giveOnce((random.chance(0.5) && this.idle.pop()) || (await this.add())));
+    // Side by side, since an outage holds up each for long.
+    for (const log of LOGS) {
+      this.repeat(2000, async () => this.giveOnce(await services.add(log)));
+      this.repeat(1000, async () => this.giveOnce(this.idle.pop() ?? (await this.add())));
+    }
     this.repeat(1500, () => this.giveOnce(random.pick([ahead, ...regulars])));
     this.repeat(8000, () => Promise.all([busy.order(250), busy.push(250), failing.order(1)]));
     this.repeat(3000, () => this.comeAndGo());

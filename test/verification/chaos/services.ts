@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Client } from "../../../packages/sdk/index.ts";
+import { type Client, WeftlogError } from "../../../packages/sdk/index.ts";
 import { queue } from "../../../packages/sdk/libraries/queue/index.ts";
 import { consumerGroup, processor } from "../../../packages/sdk/libraries/streams/index.ts";
 import { checkCustomer, type CustomerKind, type ServicesHistory } from "../checkers/services.ts";
@@ -47,7 +47,10 @@ export class Services {
 
   async delete(customer: Customer) {
     this.deleted.add(customer);
-    await patiently(() => customer.tenant.delete());
+    await patiently(() => customer.tenant.delete()).catch((error: unknown) => {
+      // A try whose answer was lost has done it.
+      if (!(error instanceof WeftlogError && error.code === "not_found")) throw error;
+    });
   }
 
   /** Waits until these tenants' work is done, or none of it has been for a long time. It wakes no tenant. */
