@@ -10,11 +10,22 @@ import { store } from "weftlog/store";
 import { consumerGroup, processor, tumbling, windows } from "weftlog/streams";
 
 const { url, token, leaseMs } = JSON.parse(process.env.SERVICE);
-const client = await connect({ url, token, silenceMs: 2500 });
+const client = await patiently(() => connect({ url, token, silenceMs: 2500 }));
 const all = client.allTenants();
 const orders = all.book("orders");
 const options = { leaseMs, concurrency: 4 };
 const ofStreams = { leaseMs, partitions: 4, retry: { attempts: 2 } };
+
+/** A worker may start during an outage. */
+async function patiently(start) {
+  for (; ; await sleep(250)) {
+    try {
+      return await start();
+    } catch (error) {
+      if (error.code !== "unavailable" && error.code !== "outcome_unknown") throw error;
+    }
+  }
+}
 
 /** The error quotes the tenant's data, as a real one may. */
 async function work({ life, fails, takesMs }) {
@@ -77,4 +88,5 @@ const served = {
   note: (id, call) => call.append({ book: "payments", data: id }),
 };
 // A lost lease counts as a crash, and here it is never the invocation's doing.
-(await functions(all, "app").serve(served, { ...options, maxCrashes: 1000 })).closed.catch(die);
+const worker = await patiently(() => functions(all, "app").serve(served, { ...options, maxCrashes: 1000 }));
+worker.closed.catch(die);
