@@ -50,7 +50,7 @@ beforeAll(async () => {
     await Promise.all(sleepers.map((each) => each.push(1, delayMs)));
     const hasClosed = async () =>
       (isClosed = listedFrom(await services.sharedText("mail/"), dueAtMs) >= sleepers.length);
-    await until("the tenants to close", async () => (await hasClosed()) || Date.now() > dueAtMs, undefined, 300);
+    await until("the tenants to close", async () => (await hasClosed()) || Date.now() > dueAtMs, undefined, 500);
   }
   await Promise.all([busy.order(50), busy.push(50)]);
   await workers.kill(0, () => workers.kill(1, () => give()));

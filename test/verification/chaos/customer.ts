@@ -83,7 +83,9 @@ export class Customer {
       history.orders.log = await this.read<TimedOrder>("orders");
       history.processor.outputs = await this.read("totals");
       history.windows = { closed: await this.read("windows"), late: await this.read("late") };
-      const keys = new Set(history.processor.outputs.length > 0 ? history.orders.log.map(({ key }) => key) : []);
+      // Each look-up takes several requests, so they wait until every output is there.
+      const isSummed = history.processor.outputs.length >= history.orders.log.length;
+      const keys = new Set(isSummed ? history.orders.log.map(({ key }) => key) : []);
       const totals = processor<TimedOrder, number>(tenant.book<TimedOrder>("orders"), "totals");
       for (const key of keys) history.processor.states[key] = await totals.get(key);
     }

@@ -30,7 +30,8 @@ export class ServiceWorkers {
   /** Runs `meanwhile`, and then starts another process in the place of the one that it killed. */
   async kill(index: number, meanwhile: () => Promise<unknown>) {
     this.checkRunning();
-    await Promise.all([this.current[index]!.destroy(), this.current[index]!.exited, meanwhile()]);
+    this.current[index]!.destroy();
+    await Promise.all([this.current[index]!.exited, meanwhile()]);
     this.current[index] = this.launch();
   }
 

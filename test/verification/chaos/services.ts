@@ -9,7 +9,7 @@ import { ServiceWorkers } from "./service-workers.ts";
 const PREFIX = "customer-";
 /** It only ends a hang, and is longer than the pause of a tenant that an outage has set aside. */
 const STALL_MS = 60_000;
-const POLL_MS = 300;
+const POLL_MS = 1000;
 const READS_AT_ONCE = 16;
 
 /** Worker processes under a service token, the tenants that they serve, and what came of their work. */

@@ -10,7 +10,7 @@ const change = (seq: number) => ({ id: 1, name: "acme", weight: 1, seq, time: 0 
 
 /** A tracker of every partition, with a visit under way for seq 7. A visit stays open until `close`. */
 async function visiting() {
-  const started: { entry: Tracked; visit: Visit; close(): void }[] = [];
+  const started: { entry: Tracked; visit: Visit; close: () => void }[] = [];
   const roster = new Roster();
   const visits = new OpenTenants<Tracked>({
     find: async () => [change(0)],
