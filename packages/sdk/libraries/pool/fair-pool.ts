@@ -18,6 +18,8 @@ export interface PoolLimits {
 const QUANTUM_MS = 5;
 /** Handlers yield to the event loop this often. If they never waited for I/O, they would block the heartbeats. */
 export const TIME_SLICE_MS: number = 5;
+/** Each reservation is a claim of up to some hundred jobs. More at once would only wait for the processor. */
+const MAX_RESERVATIONS = 12;
 /** How often a full pool looks for handlers that hang. */
 const HANG_CHECK_MS = 250;
 
@@ -30,6 +32,8 @@ export class FairPool {
   /** A moving average of all handlers' times. It is the estimate for a tenant that has not finished one. */
   typicalMs: number | undefined;
   held: number = 0;
+  /** Those that have not ended. */
+  readonly reservations: Set<object> = new Set();
   private readonly seats: Map<number, { seat: Seat; users: number }> = new Map();
   private readonly waiting: Heap<Seat> = new Heap<Seat>((a, b) => a.rankMs - b.rankMs || a.turn - b.turn);
   private turns: number = 0;
@@ -95,6 +99,7 @@ export class FairPool {
     this.sliceEndsAtMs = nowMs + TIME_SLICE_MS;
     if (this.extra > 0) this.countHung(nowMs);
     for (let seat = this.waiting.first; seat && this.held < concurrency + this.extra; seat = this.waiting.first) {
+      if (this.reservations.size >= MAX_RESERVATIONS && !seat.isResuming) break;
       this.waiting.remove(seat);
       seat.isQueued = false;
       if (this.held >= concurrency && seat.isHung(nowMs)) hung.push(seat);

@@ -22,10 +22,10 @@ const CREDIT_MS = 100;
 const BURST_MS = 20;
 /** A tenant's handlers count as hung once none has ended for this many times their usual time, and for a second. */
 const HUNG = { times: 8, leastMs: 1000 };
-/** A slot is given as many jobs at once as are likely to end in this time, and this many at most. */
-const BATCH = { ms: 40, jobs: 128 };
-/** Claimed jobs may run this far ahead of their turn, or they would wait for every other tenant's claim. */
-const RESUMING_LEAD_MS = 200;
+/** Unless they are slow, jobs are claimed ahead for a slot: as many as take about `ms`, and `jobs` at most. */
+const BATCH = { ms: 40, jobs: 128, slowMs: 100 };
+/** Quick jobs that are claimed already go before all new claims, or they would wait for every other tenant's turn. */
+const RESUMING_LEAD_MS = 3_600_000;
 /** The weight of the newest time in a moving average. */
 const SMOOTHING = 1 / 8;
 
@@ -61,14 +61,18 @@ export class Seat implements Placed {
   }
 
   get typicalMs(): number {
-    return this.averageMs ?? this.pool.typicalMs ?? BATCH.ms;
+    return this.averageMs ?? this.pool.typicalMs ?? BATCH.slowMs;
+  }
+
+  get isResuming(): boolean {
+    return this.resuming.size > 0;
   }
 
   /** How many jobs to claim for one slot, so that quick ones share the claim's cost. */
   get jobsASlot(): number {
-    if (this.pool.limits.tenantRate < Infinity) return 1;
-    const runningMs = this.held > 0 && this.reservations.size === 0 ? performance.now() - this.movedAtMs : 0;
-    return Math.min(Math.max(Math.floor(BATCH.ms / Math.max(this.typicalMs, runningMs)), 1), BATCH.jobs);
+    const expectedMs = this.expectedMs(performance.now());
+    if (expectedMs >= BATCH.slowMs || this.pool.limits.tenantRate < Infinity) return 1;
+    return Math.min(1 + Math.ceil(BATCH.ms / expectedMs), BATCH.jobs);
   }
 
   /** Whether `run` may be called now. Otherwise `reserve` first. */
@@ -97,8 +101,10 @@ export class Seat implements Placed {
       const granted = (slots: number, nowMs: number): void => {
         const reservation = { left: slots };
         this.reservations.add(reservation);
+        this.pool.reservations.add(reservation);
         this.charge(slots, nowMs);
         const end = (unused: number = 0): void => {
+          this.pool.reservations.delete(reservation);
           this.nextStartAtMs -= (1000 * unused) / this.pool.limits.tenantRate;
           this.release(this.reservations.delete(reservation) ? reservation.left : 0, performance.now());
         };
@@ -135,9 +141,8 @@ export class Seat implements Placed {
   /** Its virtual time, with the expected time of the handlers that have not ended. */
   rankAt(nowMs: number): number {
     this.accrue(nowMs);
-    return (
-      this.virtualMs + (this.held * this.typicalMs) / this.weight - (this.resuming.size > 0 ? RESUMING_LEAD_MS : 0)
-    );
+    const leadMs = this.isResuming && this.expectedMs(nowMs) < BATCH.slowMs ? RESUMING_LEAD_MS : 0;
+    return this.virtualMs + (this.held * this.typicalMs) / this.weight - leadMs;
   }
 
   isHung(nowMs: number): boolean {
@@ -170,6 +175,11 @@ export class Seat implements Placed {
     return (
       Math.min(limits.tenantConcurrency, this.averageMs === undefined ? hangLimit : limits.concurrency) - this.held
     );
+  }
+
+  /** How long its next handler is likely to take. Those that run may show that the usual time no longer holds. */
+  private expectedMs(nowMs: number): number {
+    return Math.max(this.typicalMs, this.held > 0 && this.reservations.size === 0 ? nowMs - this.movedAtMs : 0);
   }
 
   /** How many handlers its rate allows to start now. */

@@ -12,7 +12,7 @@ interface Pending {
 const MAX_ENTRY_ACTIONS = 512;
 const MAX_REASON_LENGTH = 300;
 const MAX_ENTRIES_IN_FLIGHT = 4;
-const GATHER_MS = 20;
+const GATHER_MS = 50;
 
 export function reasonText(cause: unknown): string {
   const text = cause instanceof Error ? cause.message : typeof cause === "string" ? cause : "it failed";

@@ -19,7 +19,7 @@ async function visiting() {
       return { visit, ended: new Promise((close) => started.push({ entry, visit, close })) };
     },
     gone() {},
-    lingerMs: () => 0,
+    tend: () => 0,
     failed() {},
   });
   const tracker = new TenantTracker(roster, visits);
