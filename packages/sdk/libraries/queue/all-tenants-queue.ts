@@ -1,4 +1,4 @@
-import { linkedAbort } from "../../../primitives/abort.ts";
+import { linkedAbort, unlessAborted } from "../../../primitives/abort.ts";
 import type { AllTenants, Tenant } from "../../index.ts";
 import { checkName, invalid } from "../../internal.ts";
 import { checkMemberOptions } from "../membership/member.ts";
@@ -103,8 +103,9 @@ export function queueService(name: string): Pick<ServiceDefinition, "tenantBook"
 }
 
 export function queueLag(name: string): LagCounter {
-  return async (tenant) => {
+  return async (tenant, _settings, signal) => {
+    signal?.throwIfAborted();
     const engine = await QueueEngine.start(new QueueBook(tenant, name, {}, { mayCreate: false }));
-    return lagOf(engine).finally(() => engine.halt(undefined));
+    return unlessAborted(signal, () => lagOf(engine)).finally(() => engine.halt(undefined));
   };
 }

@@ -29,7 +29,7 @@ async function visiting() {
   await adopt();
   tracker.wake("main", change(7));
   visits.admit();
-  const { entry, close } = started[0]!;
+  const { entry, visit, close } = started[0]!;
   const catchUp = () => tracker.visited(entry, { outcome: { through: 7, dueAtMs: DUE_AT_MS }, waitingAt: 7 }, 0);
   async function countVisits() {
     const { ended } = visits.open.get(entry.id)!;
@@ -37,7 +37,7 @@ async function visiting() {
     await ended;
     return started.length;
   }
-  return { roster, tracker, adopt, catchUp, countVisits };
+  return { roster, tracker, adopt, catchUp, countVisits, visit };
 }
 
 test("a wake-up that a visit has overtaken needs no other", async () => {
@@ -62,4 +62,11 @@ test("a wake-up between a visit's outcome and its closing does not wait for what
   catchUp();
   tracker.wake("main", change(8));
   expect([await countVisits(), tracker.nextDueAtMs]).toEqual([2, Infinity]);
+});
+
+test("a new tenant of the same name ends the visit to the old one, whose late wake-ups start none", async () => {
+  const { roster, tracker, countVisits, visit } = await visiting();
+  tracker.wake("other", { ...change(3), id: 2 });
+  tracker.wake("main", change(9));
+  expect([visit.ending.aborted, roster.uncommitted, await countVisits()]).toEqual([true, 1, 2]);
 });

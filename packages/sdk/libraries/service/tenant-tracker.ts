@@ -11,8 +11,9 @@ import { SERVICE_PARTITIONS } from "./service-book.ts";
 export interface Tracked extends Listed, Placed {
   name: string | undefined;
   weight: number;
-  /** The seq of its newest record that the feed has shown. */
+  /** The seq of its newest record that the feed has shown, and its name there. */
   wokenAt: number;
+  wokenAs?: string;
   /** Whether its last visit found a book missing. */
   wasMissing: boolean;
 }
@@ -31,6 +32,7 @@ export class TenantTracker {
   private readonly roster: Roster;
   private readonly visits: OpenTenants<Tracked>;
   private readonly entries: Map<number, Tracked> = new Map();
+  private readonly byName: Map<string, Tracked> = new Map();
   /** The tenants whose `dueAtMs` is above 0. Every other one is open, or waits to be. */
   private readonly due: Heap<Tracked> = new Heap<Tracked>((a, b) => a.dueAtMs - b.dueAtMs);
   /** How far recent visits got. The feed may be behind them, and its wake-ups up to there need no visit. */
@@ -67,10 +69,15 @@ export class TenantTracker {
   wake(log: string, { id, name, weight, seq, time }: TenantChange): void {
     const partition = partitionOf({ key: name, seq: 0 }, SERVICE_PARTITIONS);
     if (seq <= this.roster.cursorOf(log, partition) || seq <= (this.caughtUp.get(id) ?? 0)) return;
+    // The name was given to a new tenant, perhaps on another log. A visit by the old one's seqs would open that.
+    const namesake = this.byName.get(name);
+    if (namesake !== undefined && namesake.id > id) return;
+    if (namesake !== undefined && namesake.id < id) this.forget(namesake);
     const entry = this.entries.get(id) ?? tracked({ id, partition, log, dueAtMs: 0 });
     // A visit that has listed its tenant for later is over, though it is still open for a moment.
     const visit = entry.dueAtMs === 0 ? this.visits.visitOf(entry) : undefined;
     this.entries.set(id, entry);
+    this.byName.set((entry.wokenAs = name), entry);
     entry.wokenAt = seq;
     entry.weight = weight;
     entry.sinceMs ??= time;
@@ -158,6 +165,7 @@ export class TenantTracker {
   private drop(entry: Tracked): void {
     if (entry.dueAtMs > 0) this.due.remove(entry);
     this.entries.delete(entry.id);
+    if (entry.wokenAs !== undefined) this.byName.delete(entry.wokenAs);
     this.visits.withdraw(entry);
   }
 

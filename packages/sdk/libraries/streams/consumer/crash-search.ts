@@ -103,7 +103,9 @@ export class CrashSearch {
       return work();
     }
     const crashes = rules.mayInterlock && blames === 0 ? 1 : this.crashes;
-    const isolation = await isolate(this.crashes > 1 || blames > 0 ? [QUARANTINE] : [], crashes, assignment.leaving);
+    // A service's crash hits all its open tenants. They cannot all wait for each other, so only the blamed steps do.
+    const isSuspect = blames > 0 || (this.crashes > 1 && assignment.visit === undefined);
+    const isolation = await isolate(isSuspect ? [QUARANTINE] : [], crashes, assignment.leaving);
     void isolation.ended.then(letNextGo);
     return this.runNamed({ partition, step }, isolation, work);
   }
