@@ -21,6 +21,8 @@ class World {
   readonly rig = new Rig(LIMITS, 100_000);
   readonly random: Random;
   records = [];
+  /** Also those that were trimmed, but not those of deleted books and tenants. */
+  appended = [];
   tenants = [];
   private lastId = 0;
 
@@ -60,6 +62,7 @@ class World {
       return { tenant, seq, own: seq, time: this.rig.time, book, ...labels, liveTags: tags, data: `${seq}` };
     });
     this.records.push(...records);
+    this.appended.push(...records.map((record) => ({ ...record })));
     return { records, part: partOf({ tenant: tenant.id, appends: [{ records }] }) };
   }
 
@@ -128,10 +131,12 @@ class World {
       this.command(tenant, { type: "closeTenant" });
       this.tenants = this.tenants.filter((each) => each !== tenant);
       this.records = this.records.filter((record) => record.tenant !== tenant);
+      this.appended = this.appended.filter((record) => record.tenant !== tenant);
     } else {
       this.command(tenant, { type: "deleteBook", book: "ab" });
       this.command(tenant, { type: "createBook", book: "ab", settings: {} });
       this.records = this.records.filter((record) => record.tenant !== tenant || record.book !== "ab");
+      this.appended = this.appended.filter((record) => record.tenant !== tenant || record.book !== "ab");
     }
   }
 
@@ -217,12 +222,8 @@ function checkFeed(world: World) {
   const partition = world.maybe(0.3, () => ({ index: [0, 2], of: 3 }));
   const isWanted = (tenant) =>
     tenant.name.startsWith(tenantPrefix) && (!partition || partitionOfTenant(tenant, 3) !== 1);
-  const matches = world.records.filter(
+  const matches = world.appended.filter(
     (each) => isWanted(each.tenant) && streams.some((stream) => isInStream(each, stream)),
-  );
-  // The feed reads no bodies, so it cannot tell that a trim of tags has removed a record.
-  const isExact = !world.tenants.some(({ id }) =>
-    BOOKS.some((book) => world.rig.index.catalog.book(id, book)!.hasTagFloors),
   );
   for (let after = random.chance(0.3) ? 0 : world.spot(), pages = 0, more = true; more && pages < 6; pages++) {
     const page = changesOf(world.rig, { after, streams, tenantPrefix, partition }, most);
@@ -234,12 +235,7 @@ function checkFeed(world: World) {
     const listed = new Map(page.tenants.map(({ name, seq }) => [name, seq]));
     expect(listed.size).toBe(page.tenants.length);
     expect(listed.size).toBeLessThanOrEqual(most);
-    if (isExact) expect(listed).toEqual(lasts);
-    for (const [name, seq] of lasts) expect(listed.get(name), name).toBeGreaterThanOrEqual(seq);
-    for (const [name, seq] of listed) {
-      expect(world.tenants.some((tenant) => tenant.name === name && isWanted(tenant))).toBe(true);
-      expect(seq > after && seq <= page.cursor).toBe(true);
-    }
+    expect(listed).toEqual(lasts);
     ({ cursor: after, more } = page);
     expect(more).toBe(after < world.position);
   }
@@ -271,6 +267,19 @@ test("a far cursor looks at each tenant and not at each batch, and a near one th
   lookedUp.mockClear();
   changesOf(world.rig, { after: world.position - 1, ...query });
   expect(lookedUp.mock.calls.length).toBeLessThanOrEqual(8);
+});
+
+test("the feed finds a tenant whose batches have lost their places", () => {
+  const world = new World(1);
+  world.tenants = [world.open()];
+  const after = world.position;
+  world.append(1);
+  const { places } = world.rig.index;
+  const [kept, from] = [world.position + 1, places.from.bind(places)];
+  world.open();
+  vi.spyOn(places, "from").mockImplementation((seq) => from(Math.max(seq, kept)));
+  const { tenants } = changesOf(world.rig, { after, streams: [{}, { book: BOOKS[3] }], tenantPrefix: "" });
+  expect(tenants).toMatchObject([{ name: world.tenants[0].name }]);
 });
 
 test.each(["forward", "backward"] as const)(

@@ -121,6 +121,25 @@ test("the feed lists who moved, waits for a match, and passes over all else", as
   expect(await findTenants(client.allTenants({ prefix: "none" }), "main", ids)).toEqual([]);
 });
 
+test("the feed lists a tenant whose records were all trimmed, also after a purge, and only once", async () => {
+  const { all, books, tenants } = await tenantsOf(2);
+  const { last: after } = await books[1].append({ data: "read" });
+  const { last } = await books[0].append({ data: "lost", tags: ["t"] });
+  await Promise.all(books.map((book) => book.trim({ through: last })));
+  for (const isPurged of [false, true]) {
+    if (isPurged) await client.reclaim();
+    for (const stream of [{ book: "usage" }, { book: "usage", tags: ["t"] }, { bookPrefix: "us" }, { tags: ["t"] }]) {
+      const query = { log: "main", streams: [stream] };
+      expect((await readChanges(all, { after, ...query })).tenants).toMatchObject([
+        { name: tenants[0].name, seq: last },
+      ]);
+      expect((await readChanges(all, { after: last, ...query })).tenants).toEqual([]);
+    }
+    const others = [{ book: "other" }, { bookPrefix: "o" }];
+    expect((await readChanges(all, { log: "main", after, streams: others })).tenants).toEqual([]);
+  }
+});
+
 test("imported records stand where they arrived, and the feed lists their tenant once the import ends", async () => {
   const { all, prefix, books } = await tenantsOf(1);
   const [session, tenant] = [sessionOf(client), `${prefix}moved`];

@@ -1,10 +1,12 @@
 /** The feed of changes. It looks only at the index, and at two postings for each stream of a tenant that moved. */
 import type { ChangesPage, ChangesQuery, ListedTenant, TenantChange, WatchedStream } from "../../wire/changes.ts";
 import { MAX_CHANGED_TENANTS } from "../../wire/limits.ts";
-import type { TenantRow } from "../index/catalog.ts";
-import { keyOfSeq } from "../index/store/keys.ts";
+import type { Catalog, TenantRow } from "../index/catalog.ts";
+import { keyOfId, keyOfSeq } from "../index/store/keys.ts";
 import { SEEK_COST, tenantFilter, tenantsBetween, type Work } from "./log-tenants.ts";
 import { PostingScan, type ScanContext, SHORT_STEP } from "./posting-scan.ts";
+
+const SLICE_LOSSES = 64;
 
 export interface FeedQuery extends Omit<ChangesQuery, "waitMs"> {
   tenantPrefix: string | undefined;
@@ -34,7 +36,7 @@ export function* findChanges(
     moved.sort((a, b) => a.first - b.first);
     before = moved.splice(most)[0]?.first ?? before;
   };
-  const ids = new Set(yield* tenantsBetween(index, after, before));
+  const ids = new Set(yield* tenantsBetween(index, after, before, { withDropped: true }));
   catalog.importEnds.scan("", keyOfSeq(after + 1), (_key, { tenant }) => Boolean(ids.add(tenant)));
   for (const id of ids) {
     const tenant = catalog.tenant(id);
@@ -67,7 +69,10 @@ function importEndOf({ importedAt, importedThrough }: TenantRow): number {
   return importedAt ?? (importedThrough === undefined ? 0 : importedThrough + 1);
 }
 
-/** The tenant's first or last seq in any of the streams between two seqs, both exclusive; or 0 if it has none. */
+/**
+ * The tenant's first or last seq in any of the streams between two seqs, both exclusive; or 0 if it has none. Trimmed
+ * records count, since a consumer that is not woken for them would never report their loss.
+ */
 function* edgeOf(
   context: ScanContext,
   tenant: number,
@@ -76,21 +81,39 @@ function* edgeOf(
   before: number,
   direction: "forward" | "backward",
 ): Work<number> {
+  const { catalog } = context.index;
   let edge = 0;
+  const offer = (seq: number): void => {
+    if (seq <= after || seq >= before) return;
+    edge = seq;
+    if (direction === "backward") after = seq;
+    else before = seq;
+  };
   for (const { book, bookPrefix, tags } of streams) {
     if (after + 1 >= before) break;
     const scan = new PostingScan(context, { tenant, book, bookPrefix, tags, after, before, direction });
     if (book !== undefined && scan.book === undefined) continue;
-    scan.after = Math.max(after, scan.book?.floor ?? 0);
     for (let count = 1; !scan.isAtEnd; count = Math.min(8 * count, SHORT_STEP.postings)) {
-      const found = scan.step(count, Infinity).find((each) => each.seq > (scan.bookOf(each.book)?.floor ?? Infinity));
+      const found = scan.step(count, Infinity).find((each) => scan.bookOf(each.book) !== undefined);
       yield SEEK_COST * (tags?.length || 1) + count / 4;
       if (found === undefined) continue;
-      edge = found.seq;
-      if (scan.backward) after = edge;
-      else before = edge;
+      offer(found.seq);
       break;
     }
+    // A purge notes a loss before it removes the postings, so this order misses none that runs meanwhile.
+    for (const floor of yield* purgedFloors(catalog, tenant, scan, after)) offer(floor);
   }
   return edge;
+}
+
+/** The floors past `after` of the scan's books whose trimmed postings were purged. Their tags are not known any more. */
+function* purgedFloors(catalog: Catalog, tenant: number, scan: PostingScan, after: number): Work<number[]> {
+  const floors: number[] = [];
+  if ((scan.book?.floor ?? catalog.tenant(tenant)?.diedAt ?? 0) <= after) return floors;
+  const key = keyOfId(tenant);
+  for (const rows of catalog.losses.slices(SLICE_LOSSES, key, key + keyOfSeq(after + 1))) {
+    for (const [, { book, floor }] of rows) if (floor > after && scan.bookOf(book)?.id === book) floors.push(floor);
+    yield SEEK_COST + 4 * rows.length;
+  }
+  return floors;
 }

@@ -39,19 +39,27 @@ export function tenantFilter(prefix: string = "", partition?: Partition): (tenan
  * Each place names its batch's tenants. But a long range may have millions of places, and then it is cheaper to try
  * every tenant. So it walks the places and lists the tenants side by side, at about the ratio of their costs to the
  * caller, and takes whichever ends first.
+ *
+ * The places of dropped segments are gone. `withDropped` also asks for the tenants of those, which may be any.
  */
-export function* tenantsBetween({ places, catalog }: LogIndex, after: number, before: number): Work<number[]> {
+export function* tenantsBetween(
+  { places, catalog }: LogIndex,
+  after: number,
+  before: number,
+  { withDropped = false }: { withDropped?: boolean } = {},
+): Work<number[]> {
+  if (after + 1 >= before) return [];
   const ids = new Set<number>();
   const size = Math.ceil(WALK_COST / SEEK_COST);
   const everyTenant = catalog.tenants.slices(size);
   const listed: number[] = [];
-  let cost = 0;
-  for (
-    let place = places.from(after + 1);
-    place && place.first < before;
-    place = places.from(place.first + place.slots)
-  ) {
+  for (let next = after + 1, cost = 0; ;) {
+    const place = places.from(next);
+    if (withDropped && (place === undefined || place.first > next)) break;
+    if (place === undefined || place.first >= before) return sorted(ids);
     for (const id of place.tenants) ids.add(id);
+    next = place.first + place.slots;
+    if (next >= before) return sorted(ids);
     cost += 1 + place.tenants.length / 16;
     if (cost < WALK_COST) continue;
     const rows = everyTenant.next().value as [string, TenantRow][];
@@ -60,5 +68,13 @@ export function* tenantsBetween({ places, catalog }: LogIndex, after: number, be
     yield cost + size;
     cost = 0;
   }
+  for (const rows of everyTenant) {
+    for (const [, { id }] of rows) listed.push(id);
+    yield size;
+  }
+  return listed;
+}
+
+function sorted(ids: Set<number>): number[] {
   return [...Uint32Array.from(ids).sort()];
 }

@@ -83,7 +83,7 @@ describe("a group across tenants", () => {
     await fill(usage(trimmed), [0]);
     await consumerGroup(usage(trimmed), "billing").create();
     await usage(trimmed).trim({ through: (await fill(usage(trimmed), [0])).last });
-    await Promise.all([good, bad, trimmed, full].map((tenant) => fill(usage(tenant), [1])));
+    await Promise.all([good, bad, full].map((tenant) => fill(usage(tenant), [1])));
     let isBroken = true;
     const billing = consumerGroup(all.book<number>("usage"), "billing", ONCE);
     const run = watch(
