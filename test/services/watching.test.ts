@@ -258,6 +258,19 @@ test("a tenant pays nothing for a description, and neither it nor another servic
   expect((await slow.usage()).readBytes).toBe(readBytes);
 });
 
+test("a book whose metadata poses as another service is not listed", async () => {
+  const gateway = await startGateway();
+  const shared = (await clientOf(gateway)).tenant("$services");
+  const own = { kind: "group", name: "g", book: "mine", tenantPrefix: "eu-" };
+  const book = shared.book("mine/$group/g/$tenants/eu-");
+  await book.create();
+  const poses = [{ tenantPrefix: "" }, { book: "usage" }, { name: "billing" }, { kind: "queue" }, { log: "main" }];
+  for (const pose of [...poses, undefined]) {
+    await book.update({ metadata: { service: { ...own, ...pose } } });
+    expect((await gateway.must("GET", "/v1/services")).services).toMatchObject(pose ? [] : [own]);
+  }
+});
+
 test("a scrape does not wait for a slow description, and scrapes share one and its result", async () => {
   const gateway = await startGateway({ timeouts: { serviceCacheMs: 600_000, serviceWaitMs: 1 } });
   const client = await clientOf(gateway);

@@ -4,6 +4,7 @@ import {
   checkFields,
   checkInteger,
   hasCode,
+  HIDDEN_MARK,
   invalid,
   readChanges,
   SERVICE_KINDS,
@@ -11,9 +12,10 @@ import {
   TENANTS_MARK,
   type WatchedStream,
 } from "../../internal.ts";
+import { escapeName } from "../bookkeeping/books.ts";
 import { messageOfError } from "../handlers/error-name.ts";
 import { isAllTenants } from "./options.ts";
-import { type Reach, type ServiceIdentity } from "./service-book.ts";
+import { controlBookName, type Reach, type ServiceIdentity } from "./service-book.ts";
 
 const IDENTITY_FIELDS = ["kind", "name", "function", "book", "bookPrefix", "tenantPrefix", "log"] as const;
 
@@ -58,14 +60,25 @@ export async function* servicesUnder(
   }
 }
 
-/** Any worker's token can write a shared book's metadata. A book that names no service must not spoil everyone's list. */
+/**
+ * Any worker's token can write a shared book's metadata. A book that names no service must not spoil everyone's list.
+ * Rights go by the book's name, so the metadata counts only if it leads to that name.
+ */
 function serviceOf({ name: controlBook, createdAt, metadata }: BookInfo): ServiceInfo | undefined {
   const service = Object(metadata?.service) as ServiceIdentity;
   const fields = IDENTITY_FIELDS.map((field) => [field, service[field]]).filter(([, value]) => value !== undefined);
   const isWhole =
     SERVICE_KINDS.includes(service.kind) && service.name !== undefined && service.tenantPrefix !== undefined;
   if (!isWhole || fields.some(([, value]) => typeof value !== "string")) return undefined;
+  if (controlBookName(tenantBookOf(service), service) !== controlBook) return undefined;
   return { ...(Object.fromEntries(fields) as ServiceIdentity), createdAt, controlBook };
+}
+
+/** The name of the library's book in each tenant, as docs/formats.md gives it. */
+function tenantBookOf({ kind, name, function: served = "", book, bookPrefix = "" }: ServiceIdentity): string {
+  if (kind === "queue") return `${name}${HIDDEN_MARK}queue`;
+  if (kind === "function") return `${name}${HIDDEN_MARK}functions/${escapeName(served)}${HIDDEN_MARK}queue`;
+  return `${book ?? bookPrefix}${HIDDEN_MARK}${kind}/${escapeName(name)}`;
 }
 
 /** Calls `use` for each tenant that has a record in one of the streams. An error stops no other tenant's call. */

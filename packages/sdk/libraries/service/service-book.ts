@@ -72,8 +72,7 @@ export class ServiceBook implements ControlAddress {
 
   book(): Promise<Book> {
     const { all, tenantPrefix } = this.reach;
-    const ofLog = all.log === undefined ? "" : `${HIDDEN_MARK}log/${escapeName(all.log)}`;
-    return Promise.resolve(this.tenant.book(sharedBookName(this.tenantBook + ofLog, tenantPrefix)));
+    return Promise.resolve(this.tenant.book(controlBookName(this.tenantBook, { tenantPrefix, log: all.log })));
   }
 
   /** Gives the settings, or fails with `not_found`. */
@@ -116,6 +115,14 @@ export class ServiceBook implements ControlAddress {
     checkFixed(this.title, settings.fixed, this.definition.fixed);
     return settings;
   }
+}
+
+export function controlBookName(
+  tenantBook: string,
+  { tenantPrefix, log }: Pick<ServiceIdentity, "tenantPrefix" | "log">,
+): string {
+  const ofLog = log === undefined ? "" : `${HIDDEN_MARK}log/${escapeName(log)}`;
+  return sharedBookName(tenantBook + ofLog, tenantPrefix);
 }
 
 function serviceSettingsOf(info: BookInfo): ServiceSettings {
