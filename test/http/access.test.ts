@@ -6,7 +6,7 @@ import { EVENTS, eventsOf, expectProblem, type Gateway, MIB, startGateway } from
 import { dial, frameOf, problemIn } from "./raw-socket.ts";
 
 /** Any tenant may ask these, and is told only of itself. */
-const ABOUT_ITSELF = new Set(["tenant.list", "activity.get"]);
+const ABOUT_ITSELF = new Set(["all.access", "tenant.list", "activity.get"]);
 
 let gateway: Gateway;
 beforeAll(async () => void (gateway = await startGateway()));
@@ -200,9 +200,13 @@ describe.each(KINDS)("a %s's token gets the same refusal for another tenant as f
         segment: 1,
         from: 1,
         to: 2,
+        tenantPrefix: tenant,
+        streams: [{}],
+        ids: [1],
       });
       const calls = Object.entries(CALLS).map(([name, { params: fields }]) => {
         const params = values.filter(([field]) => field in fields && (field !== "books" || name === "book.placements"));
+        if (name === "all.changes") params.push(["after", 0]);
         return { type: "call", name, params: Object.fromEntries(params) };
       });
       const frame = frameOf("1");

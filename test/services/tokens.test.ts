@@ -44,7 +44,7 @@ test("the admin makes, shows, lists and deletes them, and only the answer to the
 });
 
 test("the widest one may make these calls in a tenant that it reaches, and no other", async () => {
-  const allowed = /^(book\.\w+|token\.(list|get|delete)|tenant\.(list|create|get|usage|access|count|clearAux))$/;
+  const allowed = /^((book|all)\.\w+|token\.(list|get|delete)|tenant\.(list|create|get|usage|access|count|clearAux))$/;
   const { name: tenant, path } = await gateway.tenant();
   const { token, id } = await service();
   const socket = await dial(gateway.url, token);
@@ -53,11 +53,12 @@ test("the widest one may make these calls in a tenant that it reaches, and no ot
     id,
     book: "absent",
     log: "main",
-    after: "",
     seqs: [1],
     times: [1],
     books: [],
     binary: false,
+    streams: [{}],
+    ids: [1],
   };
   for (const [name, { params: fields }] of Object.entries(CALLS)) {
     const required = Object.entries(fields).filter(([, schema]) => !Type.IsOptional(schema));
