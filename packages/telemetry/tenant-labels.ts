@@ -15,7 +15,9 @@ export class TenantLabels {
   }
 
   labelOf(tenant: string, nowMs: number): string {
-    if (!this.usedMs.has(tenant) && this.usedMs.size >= this.max && !this.sweep(nowMs)) return OTHER_TENANTS;
+    const isOver = !this.usedMs.has(tenant) && this.usedMs.size >= this.max && !this.sweep(nowMs);
+    // The system's few names, such as that of the reads across tenants, always have a series.
+    if (isOver && !tenant.startsWith("$")) return OTHER_TENANTS;
     this.usedMs.set(tenant, nowMs);
     return tenant;
   }

@@ -266,6 +266,7 @@ test("a service token that was revoked while no gateway indexed a log ends there
   await indexer.kill();
   await expect(clients[1].tokens.delete(id)).rejects.toMatchObject({ code: "outcome_unknown" });
   await expect(clients[1].tokens.get(id)).rejects.toMatchObject({ code: "not_found" });
+  await expect(clients[1].tokens.delete(id)).rejects.toMatchObject({ code: "outcome_unknown" });
   await indexer.restart();
   await indexer.ready();
   // This gateway has only the second log's copy to go by, unless that lacks the token.

@@ -18,6 +18,8 @@ export function NameLink({ of, to }: { of: string; to: string[] }): JSX.Element 
 }
 
 export function TenantLink({ tenant }: { tenant: string }): JSX.Element {
+  // A reserved name, such as that of the reads across tenants, has no page.
+  if (tenant.startsWith("$")) return <Name of={tenant} />;
   return <NameLink of={tenant} to={["tenants", tenant]} />;
 }
 

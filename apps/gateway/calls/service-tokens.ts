@@ -52,8 +52,13 @@ export const SERVICE_TOKEN_CALLS: CallsOf<"serviceToken"> = {
     routes: [route("DELETE", `${PATH}/:id`, REPLIES.nothing, "Revoke a service token")],
     async forAdmin({ logs }, { id }) {
       checkName("label", "id", id);
-      await logs.first.admin("command", { type: "revokeToken", id });
-      await tellOtherLogs(logs, `token "${id}" is revoked, and each log refuses it as soon as it hears of that`);
+      const outcome = `token "${id}" is revoked, and each log refuses it as soon as it hears of that`;
+      await logs.first.admin("command", { type: "revokeToken", id }).catch(async (error: unknown) => {
+        // This may repeat a deletion that did not reach every log.
+        if (hasCode(error, "not_found")) await tellOtherLogs(logs, outcome);
+        throw error;
+      });
+      await tellOtherLogs(logs, outcome);
       return { result: {} };
     },
   },

@@ -3,7 +3,7 @@ import { invariant } from "../../../packages/primitives/invariant.ts";
 import { type Total, Totals } from "../../../packages/primitives/totals.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 
-/** Once the total is used up, a key that holds less than this still has room, until twice the total is held. */
+/** Once the total is used up, a key that holds less than this still has room, until `mostBytes` are held. */
 const LIGHT_BYTES = 256 * 1024;
 
 type Holding = Total<string>;
@@ -15,13 +15,15 @@ type Holding = Total<string>;
 export class ByteBudget {
   private readonly totalBytes: number;
   private readonly eachBytes: number;
+  private readonly mostBytes: number;
   private readonly held: Totals<string> = new Totals();
   /** Each key's waiters, oldest first. Keys are served round-robin: one that was served moves to the end. */
   private readonly waiting: Map<string, Set<() => void>> = new Map();
 
-  constructor(totalBytes: number, eachBytes: number = totalBytes) {
+  constructor(totalBytes: number, eachBytes: number = totalBytes, mostBytes: number = 2 * totalBytes) {
     this.totalBytes = totalBytes;
     this.eachBytes = eachBytes;
+    this.mostBytes = mostBytes;
   }
 
   get heldBytes(): number {
@@ -34,7 +36,7 @@ export class ByteBudget {
   }
 
   hasRoom({ amount }: Holding): boolean {
-    if (this.heldBytes >= 2 * this.totalBytes) return false;
+    if (this.heldBytes >= this.mostBytes) return false;
     return amount < (this.heldBytes < this.totalBytes ? this.eachBytes : LIGHT_BYTES);
   }
 

@@ -41,6 +41,9 @@ type Kind = keyof CallerBudgets;
 export class MemoryBudgets {
   private readonly byToken: Record<Kind, ByteBudget>;
   private readonly byTenant: Record<Kind, ByteBudget>;
+  private readonly limits: Record<Kind, [gatewayBytes: number, tenantBytes: number]>;
+  /** By kind and token id. Whoever holds bytes of one keeps it alive. */
+  private readonly ofServices: Map<string, WeakRef<ByteBudget>> = new Map();
 
   /** Open requests are objects and not buffers, so their budget follows the heap's size. */
   constructor(heapBytes: number = getHeapStatistics().heap_size_limit) {
@@ -49,10 +52,15 @@ export class MemoryBudgets {
       bodies: new ByteBudget(Infinity, TOKEN_BODY_BYTES),
       replies: new ByteBudget(Infinity, REPLY_BYTES),
     };
+    this.limits = {
+      requests: [heapBytes / 4, heapBytes / 6],
+      bodies: [GATEWAY_BYTES, TENANT_BYTES],
+      replies: [GATEWAY_BYTES, TENANT_BYTES],
+    };
     this.byTenant = {
-      requests: new ByteBudget(heapBytes / 4, heapBytes / 6),
-      bodies: new ByteBudget(GATEWAY_BYTES, TENANT_BYTES),
-      replies: new ByteBudget(GATEWAY_BYTES, TENANT_BYTES),
+      requests: new ByteBudget(...this.limits.requests),
+      bodies: new ByteBudget(...this.limits.bodies),
+      replies: new ByteBudget(...this.limits.replies),
     };
   }
 
@@ -75,9 +83,26 @@ export class MemoryBudgets {
     const budgetFor = (kind: Kind): BudgetChain => {
       const byTenant = new BudgetChain(this.byTenant[kind], key);
       if (tenant !== undefined) return new BudgetChain(this.byToken[kind], token, byTenant);
-      return kind === "replies" && socket ? new BudgetChain(socket, name, byTenant) : byTenant;
+      const byCaller =
+        service === undefined ? byTenant : new BudgetChain(this.ofService(service, kind), name, byTenant);
+      return kind === "replies" && socket ? new BudgetChain(socket, name, byCaller) : byCaller;
     };
     return { requests: budgetFor("requests"), bodies: budgetFor("bodies"), replies: budgetFor("replies") };
+  }
+
+  /**
+   * A service has half of the gateway's total over all names. Names that hold little are served up to three quarters, so
+   * that a few stalled tenants stop neither its other tenants nor its heartbeats.
+   */
+  private ofService(service: string, kind: Kind): ByteBudget {
+    const key = `${kind} ${service}`;
+    const known = this.ofServices.get(key)?.deref();
+    if (known !== undefined) return known;
+    for (const [each, budget] of this.ofServices) if (budget.deref() === undefined) this.ofServices.delete(each);
+    const [gatewayBytes, tenantBytes] = this.limits[kind];
+    const budget = new ByteBudget(gatewayBytes / 2, tenantBytes, 0.75 * gatewayBytes);
+    this.ofServices.set(key, new WeakRef(budget));
+    return budget;
   }
 }
 

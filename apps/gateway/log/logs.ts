@@ -31,9 +31,12 @@ export async function numberOfLog(logs: GatewayLogs, name: string): Promise<numb
   throw invalid("log", `names ${JSON.stringify(name)}, which is no log; there are: ${logs.names.join(", ")}`);
 }
 
-/** For a request that names no log. It asks for the current names, or a read could silently leave out a new log. */
-export async function onlyLog(logs: GatewayLogs): Promise<number> {
-  if (logs.names.length <= 1) await logs.refresh();
+/**
+ * For a request that names no log. If it `isLinearizable`, it must not leave out a log that was just added, so this
+ * asks for the current names. Any other goes by those that the gateway has learned, once it has learned any.
+ */
+export async function onlyLog(logs: GatewayLogs, isLinearizable: boolean): Promise<number> {
+  if (logs.names.length <= 1 && (isLinearizable || logs.cluster === "")) await logs.refresh();
   if (logs.names.length === 1) return 0;
   throw invalid("log", `is needed, since each log has its own order; there are: ${logs.names.join(", ")}`);
 }

@@ -3,6 +3,7 @@ import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-p
 import type { TenantRow, VirtualLogs } from "../../../packages/vlog/contract.ts";
 import type { TenantInfo } from "../../../packages/wire/calls.ts";
 import type { AuxStore } from "../auxiliary/store.ts";
+import type { ByteBudget } from "../fairness/byte-budget.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import type { Accounts } from "../quota/accounts.ts";
 
@@ -19,6 +20,8 @@ export interface OpenLog {
   largeDeletions: KeyedQueue;
   /** Lets one removal of a thing be under way at a time: see `oneRemovalAtATime`. */
   removals: KeyedQueue;
+  /** Counts the looks across tenants that are under way, as a semaphore: see `LOOKS_AT_ONCE`. */
+  looks: ByteBudget;
 }
 
 /** What `find` gives. If it gives nothing, the index may be behind, so it is asked again after catching up. */

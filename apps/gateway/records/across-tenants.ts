@@ -8,12 +8,20 @@ import { continued, type ReadRequest, type RecordFilter } from "../../../package
 import type { Rights } from "../../../packages/wire/rights.ts";
 import { authorizeAcross } from "../auth/across-tenants.ts";
 import { withPosition } from "../auth/tenant-context.ts";
+import { BudgetChain } from "../fairness/byte-budget.ts";
 import type { Principal } from "../log/log-service.ts";
 import type { OpenLog } from "../log/open-log.ts";
 import { checkFilter, isFinal, withinReach } from "./read.ts";
 
 /** A waiting reader looks at a busy log at most this often, so that other tenants' commits do not each cost it a look. */
 const LOOK_EVERY_MS = 2;
+/**
+ * A look may hold something for each of the log's tenants, so a token has only this many under way in each of four
+ * lanes. Pages and the feed have separate lanes, since a page may wait for storage. So have looks from near the log's
+ * end and from further back, so that a wake-up does not wait for the token's scans.
+ */
+export const LOOKS_AT_ONCE: number = 4;
+const NEAR_SEQS = 8192;
 
 /** A request across tenants, on a gateway that indexes its log. */
 export interface AcrossContext {
@@ -26,6 +34,16 @@ export interface AcrossContext {
 interface Reach {
   rights: Rights;
   tenantPrefix: string;
+}
+
+interface Search<Answer> {
+  kind: "page" | "feed";
+  askedPrefix: string | undefined;
+  waitMs: number | undefined;
+  /** The seq past which the next look searches. */
+  after: () => number;
+  prepare: (reach: Reach) => Promise<void>;
+  look: (reach: Reach) => Promise<Look<Answer>>;
 }
 
 interface Look<Answer> {
@@ -46,16 +64,18 @@ export async function serveReadAcross(context: AcrossContext, request: ReadReque
     // A backward page's cursor is one more than a seq.
     if (request.direction === "backward" && vlog.isLost(before - 1)) await vlog.reach(before - 1);
   };
-  return lookUntilFound(context, across!.tenantPrefix, request.waitMs, prepare, async ({ rights, tenantPrefix }) => {
+  const look = async ({ rights, tenantPrefix }: Reach): Promise<Look<Page>> => {
     const page = await vlog.readAcross({ ...withinReach(rights, next), across: { tenantPrefix } }, context.signal);
     next = continued(next, page);
     return { answer: page, isFinal: isFinal(request, page) };
-  });
+  };
+  const [askedPrefix, { waitMs }] = [across!.tenantPrefix, request];
+  return lookUntilFound(context, { kind: "page", askedPrefix, waitMs, after: () => next.after ?? 0, prepare, look });
 }
 
 export function serveChanges(context: AcrossContext, params: Params<"all.changes">): Promise<ChangesPage> {
   const { vlog } = context.log;
-  const { waitMs, partition } = params;
+  const { waitMs, partition, tenantPrefix: askedPrefix } = params;
   let { after } = params;
   const prepare = async ({ rights }: Reach): Promise<void> => {
     checkFilter(rights, { partition });
@@ -63,12 +83,13 @@ export function serveChanges(context: AcrossContext, params: Params<"all.changes
     if (waitMs === undefined) await vlog.reach();
     await vlog.reach(after);
   };
-  return lookUntilFound(context, params.tenantPrefix, waitMs, prepare, async ({ rights, tenantPrefix }) => {
+  const look = async ({ rights, tenantPrefix }: Reach): Promise<Look<ChangesPage>> => {
     const streams = params.streams.map((stream) => withinReach(rights, stream));
     const page = await vlog.readChanges({ after, streams, partition, tenantPrefix }, context.signal);
     after = page.cursor;
     return { answer: page, isFinal: page.tenants.length > 0 || page.more };
-  });
+  };
+  return lookUntilFound(context, { kind: "feed", askedPrefix, waitMs, after: () => after, prepare, look });
 }
 
 export async function serveFind(context: AcrossContext, params: Params<"all.find">): Promise<Result<"all.find">> {
@@ -82,23 +103,30 @@ export async function serveFind(context: AcrossContext, params: Params<"all.find
 /** Looks again whenever the log has moved, until the answer is final or the time is up. Each look is authorized. */
 async function lookUntilFound<Answer>(
   context: AcrossContext,
-  askedPrefix: string | undefined,
-  waitMs: number = 0,
-  prepare: (reach: Reach) => Promise<void>,
-  look: (reach: Reach) => Promise<Look<Answer>>,
+  { kind, askedPrefix, waitMs = 0, after, prepare, look }: Search<Answer>,
 ): Promise<Answer> {
-  const { log, signal } = context;
+  const { log, principal, signal = new AbortController().signal } = context;
+  const caller = "token" in principal ? principal.token : "admin";
   const endMs = performance.now() + waitMs;
   await prepare(await reachOf(context, askedPrefix)).catch((error: unknown) => {
     throw withPosition(log.vlog, error);
   });
   for (let wokenMs = -Infinity; ; wokenMs = performance.now()) {
+    const distance = log.vlog.position - after() <= NEAR_SEQS ? "near" : "far";
+    const turns = new BudgetChain(log.looks, `${kind} ${distance} ${caller}`);
+    await turns.reserve(1, signal);
     // Whatever is indexed from here on, be it a revocation, ends the wait below at once.
     const { position } = log.vlog;
-    const reach = await reachOf(context, askedPrefix);
-    const found = await look(reach);
+    let reach: Reach;
+    let found: Look<Answer>;
+    try {
+      reach = await reachOf(context, askedPrefix);
+      found = await look(reach);
+    } finally {
+      turns.give(1);
+    }
     const leftMs = endMs - performance.now();
-    if (found.isFinal || leftMs <= 0 || signal?.aborted) return found.answer;
+    if (found.isFinal || leftMs <= 0 || signal.aborted) return found.answer;
     // Waking when the token expires lets the next round refuse it.
     await log.vlog.waitForLog(
       position,
@@ -107,7 +135,7 @@ async function lookUntilFound<Answer>(
     );
     const restMs = wokenMs + LOOK_EVERY_MS - performance.now();
     if (restMs > 0) await sleep(restMs);
-    if (signal?.aborted) return found.answer;
+    if (signal.aborted) return found.answer;
   }
 }
 

@@ -12,10 +12,11 @@ import { authorize, authorizeAt, lookUp, resolvePrincipal, withPosition } from "
 import { isServiceToken } from "../auth/tokens.ts";
 import { callNamed } from "../calls/calls.ts";
 import type { AppendLane, BookTail, CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
+import { ByteBudget } from "../fairness/byte-budget.ts";
 import { type AdminArguments, type AdminRequestName, type AdminResult, answerAdmin } from "../log/admin-requests.ts";
 import type { LogService, Principal } from "../log/log-service.ts";
 import type { OpenLog } from "../log/open-log.ts";
-import { serveReadAcross } from "../records/across-tenants.ts";
+import { LOOKS_AT_ONCE, serveReadAcross } from "../records/across-tenants.ts";
 import { Lane } from "../records/lane.ts";
 import { RecordMetrics } from "../records/metrics.ts";
 import { serveRead } from "../records/read.ts";
@@ -27,8 +28,13 @@ export class LocalLog implements LogService {
   readonly log: OpenLog;
   private readonly metrics: RecordMetrics;
 
-  constructor(log: Omit<OpenLog, "largeDeletions" | "removals">, registry: Metrics) {
-    this.log = { ...log, largeDeletions: new KeyedQueue(), removals: new KeyedQueue() };
+  constructor(log: Omit<OpenLog, "largeDeletions" | "removals" | "looks">, registry: Metrics) {
+    this.log = {
+      ...log,
+      largeDeletions: new KeyedQueue(),
+      removals: new KeyedQueue(),
+      looks: new ByteBudget(Infinity, LOOKS_AT_ONCE),
+    };
     this.metrics = new RecordMetrics(registry, log.name);
   }
 
@@ -89,8 +95,9 @@ export class LocalLog implements LogService {
   }
 
   read(principal: Principal, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page> {
-    if (request.across !== undefined) return serveReadAcross({ log: this.log, principal, signal }, request);
-    const reading = eagerly(serveRead(this.log, principal, request, signal));
+    const reading = request.across
+      ? serveReadAcross({ log: this.log, principal, signal }, request)
+      : eagerly(serveRead(this.log, principal, request, signal));
     return request.isUncharged ? reading : andThen(reading, (page) => this.metrics.read(request.tenant, page));
   }
 

@@ -77,7 +77,7 @@ export class Router implements Service {
   read(token: string, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page> {
     const step: LogStep<Page> = (log, principal) => log.read(principal, request, signal);
     return request.across
-      ? this.onLogOfRange(token, request.across, step)
+      ? this.onLogOfRange(token, request.across, request.position === undefined, step)
       : this.onLogOfTenant(token, request.tenant, step);
   }
 
@@ -92,7 +92,7 @@ export class Router implements Service {
   private async route(token: string, request: CallRequest, options?: CallOptions): Promise<Answer> {
     const { needs, forAdmin, forService, forToken, inTenant, acrossTenants } = callNamed(request.name);
     if (acrossTenants) {
-      return this.onLogOfRange(token, request.params as TenantRange, (log, principal) =>
+      return this.onLogOfRange(token, request.params as TenantRange, true, (log, principal) =>
         log.call(principal, request, options),
       );
     }
@@ -128,9 +128,14 @@ export class Router implements Service {
   }
 
   /** The token is checked first, since an error may name the cluster's logs. */
-  private async onLogOfRange<Value>(token: string, { log }: TenantRange, step: LogStep<Value>): Promise<Value> {
+  private async onLogOfRange<Value>(
+    token: string,
+    { log }: TenantRange,
+    isLinearizable: boolean,
+    step: LogStep<Value>,
+  ): Promise<Value> {
     if ((await this.authenticate(token)).tenant !== undefined) throw notAcross();
-    const number = log === undefined ? await onlyLog(this.logs) : await numberOfLog(this.logs, log);
+    const number = log === undefined ? await onlyLog(this.logs, isLinearizable) : await numberOfLog(this.logs, log);
     return step((await this.logs.get(number))!, principalIn(SYSTEM_TENANT, this.isAdmin(token) ? undefined : token));
   }
 

@@ -1,6 +1,7 @@
 import { invariant } from "../../../packages/primitives/invariant.ts";
 import { eagerly, type MaybePromise, type Steps } from "../../../packages/primitives/maybe-promise.ts";
 import { ByteReader, malformed } from "../../../packages/wire/bytes.ts";
+import type { Answer } from "../../../packages/wire/calls.ts";
 import { invalid, problemOf, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { FairChannel } from "../../../packages/wire/fair-channel.ts";
 import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
@@ -18,9 +19,9 @@ import {
 } from "../../../packages/wire/socket.ts";
 import { callNamed, checkCall } from "../calls/calls.ts";
 import { LaneCache } from "../contract/lane-cache.ts";
-import type { AppendLane, Service, TokenIdentity } from "../contract/service.ts";
+import type { AppendLane, CallRequest, Service, TokenIdentity } from "../contract/service.ts";
 import { checkRead } from "../contract/validation.ts";
-import { ByteBudget } from "../fairness/byte-budget.ts";
+import { type BudgetChain, ByteBudget } from "../fairness/byte-budget.ts";
 import {
   type CallerBudgets,
   chargeRequest,
@@ -30,6 +31,7 @@ import {
   tooManyOpen,
 } from "../fairness/request-cost.ts";
 import { isMissingTenant } from "../log/directory.ts";
+import { changesWithinBudget } from "../records/budgeted-changes.ts";
 import { PageSender } from "./page-sender.ts";
 
 const MIB = 1024 * 1024;
@@ -305,14 +307,32 @@ export class ServerConnection implements ChannelListener {
     request: UnansweredRequest,
     signal: AbortSignal,
   ): Promise<void> {
-    const call = checkCall(name, params);
-    const [budget, answerBytes] = await reserveAnswer(request.budgets, callNamed(call.name).answerSize, signal);
+    const [answer, budget, answerBytes] = await this.callWithinBudget(checkCall(name, params), request.budgets, signal);
     try {
-      const answer = await this.options.service.call(this.token, call, { signal, canWait: true });
       if (this.unanswered.get(id) !== request) return;
       await new Promise<void>((sent) => this.answer({ type: "answer", id, answer }, request, sent));
     } finally {
       budget.give(answerBytes);
+    }
+  }
+
+  /** Also gives the budget and the bytes to give back once the answer has been sent. */
+  private async callWithinBudget(
+    call: CallRequest,
+    budgets: CallerBudgets,
+    signal: AbortSignal,
+  ): Promise<[Answer, BudgetChain, number]> {
+    const [{ service }, { token }] = [this.options, this];
+    if (call.name === "all.changes") {
+      const source = { service, token, replies: budgets.replies, signal };
+      return changesWithinBudget(source, budgets.requests, call as CallRequest<"all.changes">);
+    }
+    const [budget, bytes] = await reserveAnswer(budgets, callNamed(call.name).answerSize, signal);
+    try {
+      return [await service.call(token, call, { signal, canWait: true }), budget, bytes];
+    } catch (error) {
+      budget.give(bytes);
+      throw error;
     }
   }
 

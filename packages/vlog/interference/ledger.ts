@@ -1,6 +1,7 @@
 import type { Host } from "../../log/ports.ts";
 import type { Resource } from "../../wire/interference.ts";
-import { SYSTEM_TENANT } from "../index/catalog.ts";
+import { ALL_TENANTS } from "../../wire/requests.ts";
+import { LOG_READERS, SYSTEM_TENANT } from "../index/catalog.ts";
 import { type Charge, Contention } from "./contention.ts";
 import { addCounts, bytesOf, type Counts, noCounts } from "./counts.ts";
 import { SlidingWindow } from "./sliding-window.ts";
@@ -49,7 +50,7 @@ export class InterferenceLedger {
 
   constructor({ host, nameOf }: LedgerOptions) {
     this.host = host;
-    this.nameOf = nameOf;
+    this.nameOf = (tenant) => (tenant === LOG_READERS ? ALL_TENANTS : nameOf(tenant));
   }
 
   countsOf(tenant: number, nowMs: number): Counts {

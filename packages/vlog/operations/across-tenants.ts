@@ -26,12 +26,12 @@ export async function readChanges(
   query: FeedQuery,
   signal?: AbortSignal,
 ): Promise<ChangesPage> {
-  const { index, state, weights } = context.role;
+  const { index, state, weights, meter } = context.role;
   const work = findChanges({ index, head: state, isShared: true }, query);
   for (;;) {
     await context.scheduler.queueUp(FEED);
     if (context.closed || signal?.aborted) throw WeftlogError.from(context.closed ?? ABANDONED);
-    const step = workSlice(work, weights.isShared);
+    const step = meter.run(LOG_READERS, () => workSlice(work, weights.isShared));
     if (step.done) return step.value;
   }
 }
