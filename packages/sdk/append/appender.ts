@@ -8,11 +8,14 @@ import { encodeAppend, type NewRecord, type RecordSource } from "../model/record
 import { isObserved } from "../telemetry/instruments.ts";
 import { Send } from "../telemetry/send.ts";
 import { AppendDriver, type AppendSession, type DriverHooks } from "./append-driver.ts";
+import type { OutboxMarks } from "./core/outbox.ts";
 import type { Appended, Caller, Observer } from "./core/outgoing.ts";
 import { appendTraced, observerOf } from "./observed-append.ts";
 
-/** With this many drivers, adding one drops the driver of an idle tenant, and with it that tenant's producers. */
+/** With this many drivers, adding one drops the driver of an idle tenant. */
 const MAX_TENANTS = 10_000;
+/** How many tenants' producers are remembered beyond those. They take a tenth of a driver's memory. */
+const MAX_RESTING = 100_000;
 
 /**
  * This is a class because V8 starts to allocate an object literal in the old generation once its objects survive
@@ -38,6 +41,7 @@ export class Appender {
   private readonly session: AppendSession;
   private readonly maxBytes: number;
   private readonly drivers: Map<string, AppendDriver> = new Map();
+  private readonly resting: Map<string, OutboxMarks> = new Map();
   private readonly changes: ChangeNotifier = new ChangeNotifier();
   private waitingBytes: number = 0;
   /** The drivers to pump in the next microtask. Their frames then leave together. */
@@ -95,6 +99,17 @@ export class Appender {
     this.drivers.clear();
   }
 
+  /** Drops the tenant's driver, unless it has appends under way. Gives whether it did. */
+  rest(tenant: string): boolean {
+    const driver = this.drivers.get(tenant);
+    if (driver === undefined || driver.waitingBytes > 0) return false;
+    driver.stop();
+    this.drivers.delete(tenant);
+    if (this.resting.size >= MAX_RESTING) this.resting.clear();
+    this.resting.set(tenant, driver.outbox.marks());
+    return true;
+  }
+
   forgetPlacement(tenant: string, book?: string): void {
     this.drivers.get(tenant)?.outbox.forgetPlacement(book);
   }
@@ -134,16 +149,13 @@ export class Appender {
     checkTenantName(tenant);
     if (this.drivers.size >= MAX_TENANTS) this.dropOneIdle();
     const driver = new AppendDriver(this.session, tenant, this.hooks);
+    driver.outbox.resume(this.resting.get(tenant) ?? []);
+    this.resting.delete(tenant);
     this.drivers.set(tenant, driver);
     return driver;
   }
 
   private dropOneIdle(): void {
-    for (const [tenant, driver] of this.drivers) {
-      if (driver.waitingBytes > 0) continue;
-      driver.stop();
-      this.drivers.delete(tenant);
-      return;
-    }
+    for (const tenant of this.drivers.keys()) if (this.rest(tenant)) return;
   }
 }

@@ -92,3 +92,8 @@ export async function findTenants(
 export function servicesTenant(all: AllTenants): Tenant {
   return all.tenant(SERVICES_TENANT);
 }
+
+/** Frees most of what the client keeps for a tenant that it does not expect to append to soon. */
+export function restTenant(tenant: Tenant): void {
+  tenant["session"].appender.rest(tenant.name);
+}

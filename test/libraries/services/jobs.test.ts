@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import type { Tenant } from "../../../packages/sdk/index.ts";
-import { functions } from "../../../packages/sdk/libraries/functions/index.ts";
+import { functions, type Handler } from "../../../packages/sdk/libraries/functions/index.ts";
 import { queue, type Worker } from "../../../packages/sdk/libraries/queue/index.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { until } from "../../../testbed/until.ts";
@@ -197,6 +197,29 @@ describe("functions across tenants", () => {
     expect(peak.all).toBeLessThanOrEqual(3);
     expect(await tenants[4]!.book("orders").readNext()).toMatchObject({ data: 4 });
     expect((await orders.describe()).members.map((member) => member.function)).toEqual(["double", "order"]);
+  });
+
+  test("set a tenant aside that is at its quota, and go on without repeating a step once it has room", async () => {
+    const { all, tenants } = await setUp(1, "big");
+    const [tenant] = tenants as [Tenant];
+    const { id } = await functions(tenant, "big").start("write");
+    await tenant.update({ quota: { storedBytes: 1 } });
+    let steps = 0;
+    const big = functions(all, "big");
+    const write: Handler = async (_input, call) => {
+      await call.step("count", () => ++steps);
+      await call.append({ data: 1 });
+    };
+    closing(await big.serve({ write }));
+    const [aside] = await until("the report", async () => {
+      const { setAside } = await big.describe();
+      return setAside.length > 0 ? setAside : undefined;
+    });
+    expect(aside).toMatchObject({ tenant: tenant.name, function: "write", error: { code: "quota_exceeded" } });
+    await tenant.update({ quota: null });
+    await functions(tenant, "big").result(id);
+    await until("none set aside", async () => (await big.describe()).setAsideCount === 0);
+    expect(steps).toBe(1);
   });
 
   test("wake a sleeper after a restart, and sweep a tenant that has fallen idle", async () => {

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { bufferTime, concatMap } from "rxjs";
+import { bufferCount, bufferTime, concatMap } from "rxjs";
 import { describe, expect, test } from "vitest";
 import { partitionOf, type Tenant } from "../../../packages/sdk/index.ts";
 import {
@@ -169,6 +169,20 @@ describe("a group across tenants", () => {
     await expect(billing.describe()).rejects.toMatchObject({ code: "not_found" });
   });
 
+  test("uses one of a tenant's producers, however often it visits", async () => {
+    const { all, add } = await setUp(0, "usage");
+    const tenant = await add("limited", { quota: { producers: 1 } });
+    for (const round of [1, 2, 3]) {
+      await fill(usage(tenant), [round]);
+      const billing = consumerGroup(all.book<number>("usage"), "billing");
+      const run = watch(billing.consume(({ data }) => data));
+      await until("its record", () => run.seen.length === 1);
+      await billing.close();
+      expect(run.seen).toEqual([round]);
+    }
+    expect((await tenant.usage()).producers).toBe(1);
+  });
+
   test("takes a tenant that was deleted and made again for a new one", async () => {
     const { all, add } = await setUp(0, "usage");
     const run = watch(consumerGroup(all.book<number>("usage"), "billing").consume(({ data }) => data));
@@ -201,6 +215,14 @@ describe("a group across tenants", () => {
     for (const tenant of tenants) {
       await until("its dead letter", async () => (await dataOf(tenant.book("dead")).catch(() => [])).join() === "9");
     }
+  });
+
+  test("fills a buffer that needs nearly all of maxUnacked from one tenant", async () => {
+    const { all, tenants } = await setUp(1, "usage");
+    await fill(usage(tenants[0]!), range(9));
+    const run = watch(consumerGroup(all.book("usage"), "piped").deliveries({ maxUnacked: 10 }).pipe(bufferCount(9)));
+    const [buffer] = await until("the buffer", () => (run.seen.length > 0 ? run.seen : undefined));
+    expect(buffer!.map(({ ack, record }) => (ack(), record.data))).toEqual(range(9));
   });
 
   test("refuses what cannot hold across tenants, and limits on tenants where there is one", async () => {
@@ -270,6 +292,18 @@ describe("processors across tenants", () => {
     expect(lengths).toEqual([20_002, 1, ...range(18).map(() => 2)]);
     const small = tenant.book("usage/$processor/notes/$state/small");
     await until("the trim", async () => (await small.readNext({ tag: `changes:${moved}` })) === undefined);
+  });
+
+  test("go on after a state that has become empty leaves the shared book", async () => {
+    const { all, tenants } = await setUp(1, "usage");
+    for (const data of [100, 0, 1]) {
+      await fill(usage(tenants[0]!), [data], 1);
+      const notes = processor<number, string>(all.book<number>("usage"), "notes", { snapshotBytes: 200 });
+      const run = watch(notes.run((_record, { state }) => (data === 0 ? state.delete() : state.set("x".repeat(data)))));
+      await until("the step", () => run.seen.length === 1);
+      await notes.close();
+    }
+    expect(await processor(usage(tenants[0]!), "notes").get("k0")).toBe("x");
   });
 
   test("give each tenant its own watermark, and close the windows of a tenant that nobody has open", async () => {

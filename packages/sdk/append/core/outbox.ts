@@ -6,11 +6,14 @@ import { CallOrder } from "./call-order.ts";
 import { FramePacker, type QueuedFrame } from "./frame-packer.ts";
 import type { Append, Caller, FrameReply, Ports } from "./outgoing.ts";
 import { type PlacementOf, PlacementCache } from "./placement-cache.ts";
+import type { ProducerMark } from "./producer.ts";
 
 /** With this many packers, idle ones are dropped. Only appends that name nonexistent shards can create so many. */
 const MAX_PACKERS = 256;
 const ANYWHERE = Symbol("anywhere");
 const IDEMPOTENT = Symbol("idempotent");
+
+export type OutboxMarks = (readonly [target: string | symbol, mark: ProducerMark])[];
 
 /**
  * All the unanswered appends of one tenant. An append waits in the `PlacementCache` until its book's placement is
@@ -83,6 +86,16 @@ export class Outbox {
   /** Forgets the cached placement of a book, or with no book, all that is cached about the tenant's log. */
   forgetPlacement(book?: string): void {
     this.placements.forget(book);
+  }
+
+  /** The marks of its producers, by target. With those, a later outbox uses up no more of the tenant's `producers`. */
+  marks(): OutboxMarks {
+    return [...this.packers].flatMap(([name, { producer }]) => (producer.mark ? [[name, producer.mark] as const] : []));
+  }
+
+  /** Call before the first append. */
+  resume(marks: OutboxMarks): void {
+    for (const [name, mark] of marks) this.packerNamed(name).producer.resume(mark);
   }
 
   private get isIdle(): boolean {

@@ -19,6 +19,13 @@ export interface ProducerOptions {
   retryMs: number;
 }
 
+/** All that a producer with nothing under way needs in order to go on under its id. */
+export interface ProducerMark {
+  id: Uint8Array;
+  nextNumber: number;
+  lastVerdictAtMs: number;
+}
+
 /** A frame number that has no verdict yet. */
 class Slot {
   readonly number: number;
@@ -71,6 +78,17 @@ export class FrameProducer {
   get isBehind(): boolean {
     if (this.backlog.length > 0) return true;
     return this.options.numbered && this.slots.length > 0 && this.slots[0]!.trying && this.ports.isCongested();
+  }
+
+  /** `undefined` if a number has no verdict yet, or the id is to be replaced. */
+  get mark(): ProducerMark | undefined {
+    const { id, nextNumber, lastVerdictAtMs } = this;
+    return this.slots.length > 0 || this.retiring ? undefined : { id, nextNumber, lastVerdictAtMs };
+  }
+
+  /** Call before the first frame. */
+  resume(mark: ProducerMark): void {
+    ({ id: this.id, nextNumber: this.nextNumber, lastVerdictAtMs: this.lastVerdictAtMs } = mark);
   }
 
   add(frame: PendingFrame): void {

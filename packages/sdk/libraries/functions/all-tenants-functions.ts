@@ -4,13 +4,7 @@ import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts
 import { checkMemberOptions } from "../membership/member.ts";
 import type { Visit, VisitWork } from "../pool/visit.ts";
 import { queueLag, queueService } from "../queue/all-tenants-queue.ts";
-import {
-  checkDescribeOptions,
-  DEFAULT_LISTED,
-  describeService,
-  type DescribeServiceOptions,
-  type ServiceDescription,
-} from "../service/describe.ts";
+import { checkDescribeOptions, DEFAULT_LISTED, describeService, type DescribeServiceOptions, type ServiceDescription } from "../service/describe.ts";
 import { servicesUnder } from "../service/listing.ts";
 import { isAllTenants, poolOf } from "../service/options.ts";
 import { type Reach, reachOf, ServiceBook, type ServiceDefinition } from "../service/service-book.ts";
@@ -127,14 +121,17 @@ export class AllTenantsFunctions {
     options: ServeOptions,
     mismatches: ReplayMismatches,
   ): Promise<void> {
-    const app = new App(visit.tenant, this.name);
+    const app = new App(visit.tenant, this.name, visit);
     const { controller, release } = linkedAbort(visit.ending);
     await new FunctionWorker(app, handlers, options, controller, { visit, mismatches })
       .work(this.keepMs)
       .finally(release);
     const { outcome, lease, stop } = visit;
     if (outcome === undefined) return;
-    outcome.dueAtMs = Math.min(outcome.dueAtMs, await sweepIfDue(app, this.keepMs, lease.logTimeMs, stop));
+    // If the service stops waiting for this, it must visit the tenant again.
+    visit.outcome = undefined;
+    const sweepAtMs = await sweepIfDue(app, this.keepMs, lease.logTimeMs, stop);
+    visit.outcome = { through: outcome.through, dueAtMs: Math.min(outcome.dueAtMs, sweepAtMs) };
   }
 
   private bookOf(reach: Reach, name: string): ServiceBook {

@@ -3,17 +3,11 @@ import type { Book, Tenant } from "../../index.ts";
 import { checkName, HIDDEN_MARK, invalid } from "../../internal.ts";
 import { ensureBook, escapeName } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
+import { isOutage, isTransient } from "../bookkeeping/retry.ts";
 import type { Visit } from "../pool/visit.ts";
 import { Queue } from "../queue/queue.ts";
 import { EndSubscription } from "./end-subscription.ts";
-import {
-  type AppRecord,
-  type Dispatch,
-  FUNCTIONS_FORMAT,
-  type StartEntry,
-  tagsOf,
-  type TenantRecord,
-} from "./records.ts";
+import { type AppRecord, type Dispatch, FUNCTIONS_FORMAT, type StartEntry, tagsOf, type TenantRecord } from "./records.ts";
 import { asLogged, canonicalText, checkLabel, inputDigestOf } from "./values.ts";
 
 export type StartRequest = Pick<StartEntry, "id" | "function" | "book" | "input" | "parent">;
@@ -37,12 +31,23 @@ export class App {
   readonly ends: EndSubscription;
   private readonly queues: Map<string, Queue<Dispatch>> = new Map();
   private readonly books: Map<string, Promise<void>> = new Map();
+  private readonly visit: Visit | undefined;
 
-  constructor(tenant: Tenant, name: string) {
+  constructor(tenant: Tenant, name: string, visit?: Visit) {
+    this.visit = visit;
     this.tenant = tenant;
     this.name = name;
     this.book = tenant.book(appBookName(name));
     this.ends = new EndSubscription(this.book);
+  }
+
+  /**
+   * Whether to wait and try again after this error. A service also sets a tenant aside that is at its quota. The runs
+   * that it has still wait, since a step whose result was dropped would run again.
+   */
+  mayWait(error: unknown): boolean {
+    if (isTransient(error) && !isOutage(error)) this.visit?.fail(error);
+    return isTransient(error);
   }
 
   /** A new handle, for a worker to pop from and close. */

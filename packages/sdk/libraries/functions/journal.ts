@@ -155,7 +155,7 @@ export class Journal {
 
   /** Rethrows the error unless the append should be retried. The condition makes an unknown outcome safe to retry. */
   private async catchUpAfter(error: unknown): Promise<void> {
-    if (isTransient(error)) await pause(OUTAGE_PAUSE_MS, this.signal);
+    if (this.app.mayWait(error)) await pause(OUTAGE_PAUSE_MS, this.signal);
     else if (!isConflict(error) || error.details.book !== this.app.book.name) throw error;
     await this.read();
   }

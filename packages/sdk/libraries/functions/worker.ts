@@ -5,14 +5,7 @@ import { checkFields, checkInteger, hasCode, invalid } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_TIMEOUT_MS } from "../bookkeeping/leases.ts";
-import {
-  isTransient,
-  type Retry,
-  retryOf,
-  type RetryOptions,
-  retryOutages,
-  retryTransient,
-} from "../bookkeeping/retry.ts";
+import { isTransient, type Retry, retryOf, type RetryOptions, retryOutages } from "../bookkeeping/retry.ts";
 import { Semaphore } from "../handlers/semaphore.ts";
 import type { Visit } from "../pool/visit.ts";
 import type { Message, Queue } from "../queue/index.ts";
@@ -193,7 +186,7 @@ export class FunctionWorker {
     const { signal } = this.stop;
     const options = { waitMs: this.visit ? Infinity : POP_WAIT_MS, visibilityMs: this.leaseMs, signal };
     served.pops++;
-    const message = await retryTransient(signal, () => served.queue.pop(options));
+    const message = await retryOutages(signal, () => served.queue.pop(options), (error) => this.worker.app.mayWait(error));
     served.pops--;
     if (message === undefined) return this.fill();
     checkFormat(served.queue.name, message.data?.format, FUNCTIONS_FORMAT);
@@ -240,6 +233,7 @@ export class FunctionWorker {
       settle();
       if (this.stop.signal.aborted || isTransient(error)) return;
       this.failure = { error };
+      this.visit?.fail(error);
       this.stop.abort();
     });
     this.tasks.add(task);

@@ -232,8 +232,10 @@ export class Assignment {
 }
 
 /** The slot stays reserved for this task, in which the handlers that waited for it go on. */
-async function takeTurn({ lease, seat }: Visit, signal: AbortSignal): Promise<void> {
+async function takeTurn(visit: Visit, signal: AbortSignal): Promise<void> {
+  const { lease, seat } = visit;
   if (performance.now() >= lease.endsAtMs) await lease.whenValid(signal);
   const reservation = await seat.reserve(1, signal);
+  visit.onOpened();
   inNextTask(() => reservation.end());
 }

@@ -109,7 +109,8 @@ export class PartitionState {
     let entries = this.changes();
     this.base ??= { after: this.basis, isSmall: true };
     if (this.base.isSmall && this.changedBytes + this.heldBytes >= this.books.smallBytes) {
-      if (this.changedBytes > 0) entries = [...this.everything()];
+      // The deletions go too, so that even an empty state has a record, for which its book is made.
+      if (this.changedBytes > 0) entries = [...entries.filter((entry) => entry[2] === undefined), ...this.everything()];
       this.base = { after: this.basis };
       this.changedBytes = 0;
     }

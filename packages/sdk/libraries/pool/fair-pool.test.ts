@@ -11,7 +11,7 @@ function poolOf(limits: { concurrency: number; tenantConcurrency?: number; tenan
   const { signal } = new AbortController();
   const all = { running: 0, peak: 0 };
   let tenants = 0;
-  function add(weight: number, takesMs: () => number, loops = 2 * limits.concurrency) {
+  function add(weight: number, takesMs: () => number, loops = 2 * limits.concurrency, restMs = 0) {
     const seat = pool.join(tenants++, weight);
     const own = { started: 0, usedMs: 0, running: 0, peak: 0 };
     const loop = async () => {
@@ -26,6 +26,7 @@ function poolOf(limits: { concurrency: number; tenantConcurrency?: number; tenan
         for (const each of [own, all]) each.running--;
         own.usedMs += ms;
         slot.release();
+        if (restMs > 0) await new Promise((resolve) => setTimeout(resolve, restMs));
       }
     };
     for (let count = 0; count < loops; count++) void loop();
@@ -89,4 +90,20 @@ test("handlers that hang leave a quarter of the slots to others, and slow ones n
   add(1, () => 5000);
   await vi.advanceTimersByTimeAsync(20_000);
   expect(all.peak).toBe(8);
+});
+
+test("a tenant that was served before a hang is served during it, and two that hang from the start stop nobody", async () => {
+  const before = poolOf({ concurrency: 8 });
+  let calls = 0;
+  const early = before.add(1, () => 10, 1, 2000);
+  before.add(1, () => (calls++ < 20 ? 10 : Infinity));
+  await vi.advanceTimersByTimeAsync(7000);
+  expect(early.started).toBe(4);
+
+  const two = poolOf({ concurrency: 8 });
+  const other = two.add(1, () => 10, 1, 5000);
+  two.add(1, () => Infinity);
+  two.add(1, () => Infinity);
+  await vi.advanceTimersByTimeAsync(11_000);
+  expect([other.started, two.all.peak]).toEqual([2, 9]);
 });

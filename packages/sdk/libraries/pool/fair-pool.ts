@@ -12,6 +12,8 @@ export interface PoolLimits {
   /** Either may be `Infinity`. */
   tenantConcurrency: number;
   tenantRate: number;
+  /** Whether a handler may need later ones to start in order to end, as in a buffer. A tenant then needs every slot. */
+  mayInterlock?: boolean | undefined;
 }
 
 /** How far a tenant may run ahead of one that waits. Quick handlers then run in batches, which commit together. */

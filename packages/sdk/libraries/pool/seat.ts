@@ -20,8 +20,11 @@ interface Request {
 const CREDIT_MS = 100;
 /** A rate allows this much of its starts at once, since timers are too coarse to space out fast ones. */
 const BURST_MS = 20;
-/** A tenant's handlers count as hung once none has ended for this many times their usual time, and for a second. */
-const HUNG = { times: 8, leastMs: 1000 };
+/**
+ * A tenant's handlers count as hung once none has ended for this many times their usual time, and for `leastMs`. Its
+ * first handlers are held to other tenants' usual time, and so get longer.
+ */
+const HUNG = { times: 8, leastMs: 1000, firstMs: 10_000 };
 /** Unless they are slow, jobs are claimed ahead for a slot: as many as take about `ms`, and `jobs` at most. */
 const BATCH = { ms: 40, jobs: 128, slowMs: 100 };
 /** Quick jobs that are claimed already go before all new claims, or they would wait for every other tenant's turn. */
@@ -146,7 +149,9 @@ export class Seat implements Placed {
   }
 
   isHung(nowMs: number): boolean {
-    return nowMs - this.movedAtMs > Math.max(HUNG.times * (this.averageMs ?? Infinity), HUNG.leastMs);
+    const leastMs = this.averageMs === undefined ? HUNG.firstMs : HUNG.leastMs;
+    const usualMs = this.averageMs ?? this.pool.typicalMs ?? Infinity;
+    return this.held > 0 && nowMs - this.movedAtMs > Math.max(HUNG.times * usualMs, leastMs);
   }
 
   /** How many slots its first request could take now. */
@@ -173,7 +178,7 @@ export class Seat implements Placed {
   private get room(): number {
     const { limits, hangLimit } = this.pool;
     return (
-      Math.min(limits.tenantConcurrency, this.averageMs === undefined ? hangLimit : limits.concurrency) - this.held
+      Math.min(limits.tenantConcurrency, this.averageMs === undefined && !limits.mayInterlock ? hangLimit : limits.concurrency) - this.held
     );
   }
 

@@ -1,5 +1,5 @@
 import type { LogRecord, Tenant } from "../../index.ts";
-import { ChangeNotifier } from "../../internal.ts";
+import { ChangeNotifier, hasCode } from "../../internal.ts";
 import type { Seat } from "./seat.ts";
 
 /** The one lease that a worker holds for a whole service. It stands in for a lease in each tenant's own books. */
@@ -67,10 +67,12 @@ export class Visit {
   /** Whether other workers are asked to help with the tenant. */
   isShared: boolean = false;
   onShared: () => void = () => {};
+  hasFailed: boolean = false;
+  onFailed: (error: unknown) => void = () => {};
   state: VisitState = UNOPENED;
   /** About how much memory the records that were read last take. */
   pageBytes: number = 0;
-  /** Called once the work has read its first page. */
+  /** Called whenever the work gets a turn, or finds nothing to do. */
   onOpened: () => void = () => {};
   /** While the work waits in `nextWake`, the position up to which it has read. */
   waitingAt: number | undefined;
@@ -112,6 +114,15 @@ export class Visit {
   end(): void {
     // Any reason will do, and the default one is costly, since it captures a stack.
     this.endingController.abort(ENDED);
+  }
+
+  /** Sets the tenant aside at once, though its running handlers may take long to end. */
+  fail(error: unknown): void {
+    // A missing book is no fault if the tenant was deleted, which the visit's end shows.
+    if (this.hasFailed || hasCode(error, "not_found")) return this.end();
+    this.hasFailed = true;
+    this.onFailed(error);
+    this.end();
   }
 
   /** Resolves once there may be a record past `position`. */

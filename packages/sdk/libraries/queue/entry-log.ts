@@ -1,13 +1,5 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
-import {
-  type Appended,
-  type AppendOptions,
-  type Book,
-  type LogRecord,
-  type NewRecord,
-  type RecordPage,
-  WeftlogError,
-} from "../../index.ts";
+import { type Appended, type AppendOptions, type Book, type LogRecord, type NewRecord, type RecordPage, WeftlogError } from "../../index.ts";
 import { ChangeNotifier, hasCode } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
@@ -190,11 +182,11 @@ export class EntryLog {
   }
 
   /** Catches up with a page of all the book's records after `after`. In a visit the page itself usually suffices. */
-  async reachWith({ records, cursor }: RecordPage, after: number): Promise<void> {
+  async reachWith({ records, cursor, more }: RecordPage, after: number): Promise<void> {
     const entries = records.filter(({ seq, tags }) => seq > this.state.position && tags.includes(ENTRY_TAG));
     // After a snapshot, a trim may have taken entries that the page skipped.
     const isPlain = (record: LogRecord): boolean => (this.entryOf(record)?.type ?? "base") !== "base";
-    if (!this.visit || this.state.position < after || !entries.every(isPlain))
+    if (!this.visit || more || this.state.position < after || !entries.every(isPlain))
       return this.reach(entries.at(-1)?.seq ?? 0);
     for (const record of entries) this.apply(this.state, record);
     this.state.position = Math.max(this.state.position, cursor);

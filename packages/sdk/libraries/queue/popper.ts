@@ -145,10 +145,10 @@ export class Popper {
   /** Waits for the tenant's turn, so that a worker claims no more than it can soon start. */
   private async claimInTurn(visit: Visit, demand: Demand, terms: ClaimTerms, plan: ClaimPlan): Promise<void> {
     const slots = Math.ceil(Math.min(this.wanted(terms), this.backlog.expected(plan)) / demand.jobsASlot());
-    visit.onOpened();
     if (slots === 0) return;
     const reservation = await visit.seat.reserve(slots, visit.ending);
     let unused = reservation.count;
+    visit.onOpened();
     // The slots are freed if the claim is slow, as for a tenant that is throttled. Its messages then queue for others.
     const timer = setTimeout(() => reservation.end(), MAX_RESERVED_MS);
     try {

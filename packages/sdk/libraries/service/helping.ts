@@ -67,7 +67,7 @@ export class Helping {
       this.helped.delete(entry.id);
       this.visits.withdraw(entry);
     }
-    if (wanted.size === 0 || this.visits.hasWaiting || this.busy(nowMs).length > 0) return;
+    if (wanted.size === 0 || this.visits.waiting > 0 || this.busy(nowMs).length > 0) return;
     for (const listed of wanted.values()) {
       const entry = tracked(listed);
       this.helped.set(entry.id, entry);

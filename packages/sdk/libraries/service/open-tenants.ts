@@ -42,8 +42,11 @@ export interface OpenTenant<Entry> {
 const MAX_OPEN_BYTES = 64 * 1024 * 1024;
 /** What an open tenant takes besides its state and its records. */
 const TENANT_BYTES = 96 * 1024;
-/** How many tenants of one log are being opened at once, and for how long at most one counts as that. */
-const OPENING = { count: 32, mostMs: 1000 };
+/**
+ * How many tenants of one log may be open and not have had a turn yet, and for how long at most one counts as that.
+ * Opening more would only take memory.
+ */
+const OPENING = { count: 16, mostMs: 1000 };
 /** A tenant stays open for a second more for each of these in its state, since opening it again would read that. */
 const STATE_BYTES_A_SECOND = 32 * 1024;
 const MAX_LINGER_MS = 300_000;
@@ -66,8 +69,9 @@ export class OpenTenants<Entry extends Candidate> {
     this.host = host;
   }
 
-  get hasWaiting(): boolean {
-    return [...this.logs.values()].some(({ fresh, served }) => fresh.size + served.size > 0);
+  /** How many tenants are ready to be opened. */
+  get waiting(): number {
+    return [...this.logs.values()].reduce((sum, { fresh, served }) => sum + fresh.size + served.size, 0);
   }
 
   /** Queues a tenant for a visit. One that has just had its turn waits behind those that have not. */
@@ -109,6 +113,8 @@ export class OpenTenants<Entry extends Candidate> {
   review(nowMs: number): void {
     const idle: OpenTenant<Entry>[] = [];
     const busy: OpenTenant<Entry>[] = [];
+    // Lingering saves little while many tenants wait, and V8 sizes the heap at several times what is alive.
+    const isCrowded = this.waiting > OPENING.count;
     this.bytes = 0;
     for (const open of this.open.values()) {
       const { entry, visit } = open;
@@ -118,18 +124,19 @@ export class OpenTenants<Entry extends Candidate> {
       if (!open.isIdle || visit.hasStirred) look(open, nowMs);
       else open.keptUpAtMs = nowMs;
       const stateMs = Math.min((1000 * open.stateBytes) / STATE_BYTES_A_SECOND, MAX_LINGER_MS);
-      if (nowMs - open.busyAtMs > this.host.tend(open, nowMs) + stateMs) visit.end();
+      const lingerMs = this.host.tend(open, nowMs);
+      if (nowMs - open.busyAtMs > (isCrowded && lingerMs < Infinity ? 0 : lingerMs) + stateMs) visit.end();
       else {
         this.bytes += bytesOf(visit, open.stateBytes);
         (open.isIdle ? idle : busy).push(open);
       }
     }
-    const goal = this.hasWaiting ? 0.75 * MAX_OPEN_BYTES : MAX_OPEN_BYTES;
+    const goal = this.waiting > 0 ? 0.75 * MAX_OPEN_BYTES : MAX_OPEN_BYTES;
     if (this.bytes > goal) {
       idle.sort((a, b) => a.busyAtMs - b.busyAtMs);
       for (const { visit, stateBytes } of [
         ...idle,
-        ...(this.hasWaiting ? busy.filter((open) => hasHadTurn(open, nowMs)) : []),
+        ...(this.waiting > 0 ? busy.filter((open) => hasHadTurn(open, nowMs)) : []),
       ]) {
         if (this.bytes <= goal) break;
         this.bytes -= bytesOf(visit, stateBytes);

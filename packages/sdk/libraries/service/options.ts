@@ -27,7 +27,7 @@ export function checkTenantLimits({ tenantConcurrency, tenantRate }: TenantLimit
   }
 }
 
-export function poolOf(concurrency: number, limits: TenantLimits): FairPool {
+export function poolOf(concurrency: number, limits: TenantLimits, mayInterlock?: boolean): FairPool {
   const { tenantConcurrency = Infinity, tenantRate = Infinity } = limits;
-  return new FairPool({ concurrency, tenantConcurrency, tenantRate });
+  return new FairPool({ concurrency, tenantConcurrency, tenantRate, mayInterlock });
 }

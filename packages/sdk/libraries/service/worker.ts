@@ -2,17 +2,9 @@
  * One worker of a service: a group, a processor, a queue or a function across tenants. It is a member of the service's
  * control book, follows each log's feed for the tenants of its partitions, and visits those that have work.
  */
-import { handled, linkedAbort, onAbort, pause, within } from "../../../primitives/abort.ts";
+import { handled, onAbort, within } from "../../../primitives/abort.ts";
 import { type AllTenants, WeftlogError } from "../../index.ts";
-import {
-  ChangeNotifier,
-  findTenants,
-  hasCode,
-  type ListedTenant,
-  MAX_TIMER_MS,
-  readChanges,
-  servicesTenant,
-} from "../../internal.ts";
+import { findTenants, hasCode, type ListedTenant, MAX_TIMER_MS, restTenant, servicesTenant, type TenantChange } from "../../internal.ts";
 import { untilClosed } from "../bookkeeping/closing.ts";
 import { retryOutages } from "../bookkeeping/retry.ts";
 import type { Assignment } from "../membership/assignment.ts";
@@ -25,7 +17,8 @@ import { faultOf, writeFault } from "./faults.ts";
 import { Helping } from "./helping.ts";
 import { SharedLease } from "./lease.ts";
 import { type OpenTenant, OpenTenants, type VisitHost } from "./open-tenants.ts";
-import { MAX_COMMIT_LISTINGS, Roster } from "./roster.ts";
+import { type RosterHost, RosterKeeper } from "./roster-keeper.ts";
+import { type Listed, Roster } from "./roster.ts";
 import { reachOf, ServiceBook, type ServiceDefinition, type ServiceSettings } from "./service-book.ts";
 import { TenantTracker, type Tracked } from "./tenant-tracker.ts";
 
@@ -43,15 +36,9 @@ const TICK_MS = 100;
 const LINGER_MS = 2000;
 /** A tenant that was set aside counts as well again once a visit is idle, or has lasted this long. */
 const PROBATION_MS = 10_000;
-/** The pause between commits of the roster: while listings change, and while only cursors move. */
-const COMMIT_MS = { busy: 1000, idle: 10_000 };
-const FEED_WAIT_MS = 10_000;
-/** The pause after a page of the feed, so that a busy log's changes come in fewer requests. */
-const FEED_PAUSE_MS = 5;
-/** How often it asks whether the cluster has a new log. */
-const LOGS_MS = 2000;
 /** How long a stopping worker keeps its tenants from the others, for visits to end. The rest are visited again. */
 const DRAIN_MS = 1000;
+/** How long a queue's visit may take to end before the tenant's next one begins. */
 const SLOW_END_MS = 1000;
 
 /** Runs a worker, and resolves once the signal or the client's `close` has stopped it and its handlers have ended. */
@@ -66,7 +53,7 @@ export function runService(plan: ServicePlan): Promise<void> {
   });
 }
 
-class ServiceWorker implements VisitHost<Tracked> {
+class ServiceWorker implements VisitHost<Tracked>, RosterHost {
   private readonly plan: ServicePlan;
   private readonly book: ServiceBook;
   private readonly stop: AbortController;
@@ -74,15 +61,13 @@ class ServiceWorker implements VisitHost<Tracked> {
   private readonly visits: OpenTenants<Tracked> = new OpenTenants(this);
   private readonly tracker: TenantTracker = new TenantTracker(this.roster, this.visits);
   private readonly helping: Helping = new Helping(this.visits, this.tracker);
-  /** Notified when the roster should be committed at once, and after each commit. */
-  private readonly changes: ChangeNotifier = new ChangeNotifier();
   private readonly logs: Map<string, object> = new Map();
   /** The work of every visit, and of those that were left to end by themselves. */
   private readonly working: Set<Promise<void>> = new Set();
   /** These are set by the first assignment, and hold for all later ones. */
   private joined!: { log: ControlBook; membership: Membership; lease: ServiceLease; work: VisitWork };
   private timer: { handle: ReturnType<typeof setTimeout>; atMs: number } | undefined;
-  private isCommitUrgent: boolean = false;
+  private keeper: RosterKeeper | undefined;
   private failure: { error: unknown } | undefined;
 
   constructor(plan: ServicePlan, book: ServiceBook, stop: AbortController) {
@@ -108,6 +93,20 @@ class ServiceWorker implements VisitHost<Tracked> {
     this.stop.abort();
   }
 
+  woken(log: string, changes: TenantChange[]): void {
+    for (const change of changes) this.tracker.wake(log, change);
+    this.visits.admit();
+    if (changes.length > 0) this.tickIn(TICK_MS);
+  }
+
+  restored(log: string): void {
+    this.tracker.forgetPositions(log);
+  }
+
+  helped(): Listed[] {
+    return [...this.helping.asked];
+  }
+
   find(log: string, ids: number[]): Promise<ListedTenant[]> {
     const { signal } = this.stop;
     return retryOutages(signal, () => findTenants(this.plan.all, log, ids, signal));
@@ -124,8 +123,9 @@ class ServiceWorker implements VisitHost<Tracked> {
       return Infinity;
     }
     const { logTimeMs } = visit.lease;
-    if (isIdle || nowMs - openedAtMs > PROBATION_MS) this.tracker.isWell(entry, isIdle);
-    if (isIdle && dueAtMs <= logTimeMs) visit.poke();
+    const isDone = isIdle && dueAtMs > logTimeMs;
+    if (isDone || nowMs - openedAtMs > PROBATION_MS) this.tracker.isWell(entry, isDone);
+    if (isIdle && !isDone) visit.poke();
     return !isIdle || dueAtMs < logTimeMs + LINGER_MS || this.helping.asked.has(entry) ? Infinity : LINGER_MS;
   }
 
@@ -140,6 +140,7 @@ class ServiceWorker implements VisitHost<Tracked> {
     this.tickIn(TICK_MS);
     const work = this.joined.work(visit).finally(() => {
       pool.leave(entry.id);
+      restTenant(visit.tenant);
       this.working.delete(work);
     });
     this.working.add(work);
@@ -150,13 +151,17 @@ class ServiceWorker implements VisitHost<Tracked> {
   private async visit(entry: Tracked, visit: Visit, work: Promise<void>): Promise<void> {
     const { tracker } = this;
     const { lease, wokenAt } = visit;
+    let reported: Promise<void> | undefined;
+    visit.onFailed = (error) => (reported = this.setAside(entry, visit, error));
     try {
       await work;
     } catch (error) {
-      if (!hasCode(error, "not_found") || visit.state !== UNOPENED) return this.setAside(entry, visit, error);
-      // The tenant, or the book that woke it, has been deleted.
-      visit.outcome = { through: wokenAt, dueAtMs: Infinity };
+      // A tenant may be deleted before it is opened, and so may the book that woke it.
+      if (hasCode(error, "not_found") && visit.state === UNOPENED) visit.outcome = { through: wokenAt, dueAtMs: Infinity };
+      else reported ??= this.setAside(entry, visit, error);
     }
+    visit.onFailed = () => {};
+    if (reported !== undefined) return reported;
     if (tracker.owns(entry)) tracker.visited(entry, visit, lease.logTimeMs);
   }
 
@@ -172,26 +177,22 @@ class ServiceWorker implements VisitHost<Tracked> {
     tenant.warn(
       new WeftlogError(error instanceof WeftlogError ? error.code : "internal", message, {}, { cause: error }),
     );
-    this.commitNow();
+    this.keeper?.commitSoon();
   }
 
   private async work(assignment: Assignment, drained: Promise<void>): Promise<void> {
     const { leaving } = assignment;
     this.joined ??= this.join(assignment);
-    let commits = Promise.resolve();
-    const commit = (): Promise<void> =>
-      (commits = commits.then(() => this.roster.commit(assignment, [...this.helping.asked])));
+    const keeper = (this.keeper = new RosterKeeper(this.roster, assignment, this.book.reach, this));
     try {
       for (const listed of await this.roster.adopt(assignment)) this.tracker.add(listed);
       this.tick();
-      await Promise.race([this.followLogs(assignment), this.keepCommitting(commit, leaving)]);
+      await keeper.run();
     } catch (error) {
       if (!leaving.aborted) throw error;
     }
     if (this.stop.signal.aborted) await within(DRAIN_MS, drained);
-    await this.roster.snapshotting;
-    if (this.roster.isStale) void handled(commit());
-    await commits;
+    await keeper.finish();
   }
 
   private join(assignment: Assignment): ServiceWorker["joined"] {
@@ -209,77 +210,6 @@ class ServiceWorker implements VisitHost<Tracked> {
       lease: new SharedLease(assignment),
       work: this.plan.workOf(log.settings as ServiceSettings),
     };
-  }
-
-  private followLogs(assignment: Assignment): Promise<void> {
-    const { leaving: signal } = assignment;
-    const followed = new Set<string>();
-    return new Promise((_resolve, reject) => {
-      const look = async (): Promise<void> => {
-        for (
-          let { logs } = this.book.reach;
-          ;
-          { logs } = await retryOutages(signal, () => reachOf(this.plan.all, signal))
-        ) {
-          for (const log of logs) if (!followed.has(log)) this.follow(assignment, log).catch(reject);
-          for (const log of logs) followed.add(log);
-          await pause(LOGS_MS, signal);
-        }
-      };
-      look().catch(reject);
-    });
-  }
-
-  private async follow({ terms, of, leaving: signal }: Assignment, log: string): Promise<void> {
-    const { roster, tracker } = this;
-    const { streams } = (this.joined.log.settings as ServiceSettings).service;
-    const query = { log, streams, partition: { index: [...terms.keys()], of }, waitMs: FEED_WAIT_MS, signal };
-    for (;;) {
-      try {
-        const page = await retryOutages(signal, () =>
-          readChanges(this.plan.all, { after: roster.cursorOf(log), ...query }),
-        );
-        signal.throwIfAborted();
-        for (const change of page.tenants) tracker.wake(log, change);
-        roster.advance(log, page.cursor);
-      } catch (error) {
-        if (!hasCode(error, "stale_cursor")) throw error;
-        // The log was restored from a backup that is older than the roster's.
-        roster.reset(log);
-        tracker.forgetPositions(log);
-      }
-      this.visits.admit();
-      this.tickIn(TICK_MS);
-      await pause(FEED_PAUSE_MS, signal);
-      if (roster.uncommitted < MAX_COMMIT_LISTINGS) continue;
-      this.commitNow();
-      await this.changes.until(() => roster.uncommitted < MAX_COMMIT_LISTINGS, signal);
-    }
-  }
-
-  private async keepCommitting(commit: () => Promise<void>, signal: AbortSignal): Promise<void> {
-    const { roster } = this;
-    // The first commit replaces the calls for help that the partitions' last owner left.
-    for (let lastMs = -Infinity; ;) {
-      const { controller, release } = linkedAbort(signal);
-      const isUrgent = this.changes.until(() => this.isCommitUrgent, controller.signal);
-      await Promise.race([pause(COMMIT_MS.busy, controller.signal), isUrgent]);
-      release();
-      controller.abort();
-      const isIdleDue = roster.isStale && performance.now() - lastMs > COMMIT_MS.idle;
-      if (!this.isCommitUrgent && roster.uncommitted === 0 && !isIdleDue) continue;
-      this.isCommitUrgent = false;
-      lastMs = performance.now();
-      await commit();
-      this.isCommitUrgent ||= roster.uncommitted >= MAX_COMMIT_LISTINGS;
-      this.changes.notify();
-      roster.compact(commit, signal)?.catch((error: unknown) => this.failed(error));
-    }
-  }
-
-  private commitNow(): void {
-    this.isCommitUrgent = true;
-    this.changes.notify();
   }
 
   private tickIn(delayMs: number): void {
@@ -300,7 +230,7 @@ class ServiceWorker implements VisitHost<Tracked> {
     visits.review(nowMs);
     // Only a tenant's own worker can hold it to a limit.
     const mayAsk = workers > 1 && tenantRate === Infinity && tenantConcurrency >= workers * concurrency;
-    if (helping.ask(mayAsk, nowMs)) this.commitNow();
+    if (helping.ask(mayAsk, nowMs)) this.keeper?.commitSoon();
     helping.answer(log.state, membership.id, nowMs);
     visits.admit();
     this.tickIn(
@@ -309,10 +239,14 @@ class ServiceWorker implements VisitHost<Tracked> {
   }
 }
 
-/** A long job must not keep its tenant's other jobs waiting. It ends in the background, beside the next visit. */
-function unlessSlowToEnd({ ending }: Visit, work: Promise<void>): Promise<void> {
+/**
+ * A long job must not keep its tenant's other jobs waiting. It ends in the background, beside the next visit. A visit
+ * that has failed is waited for, or each try would add work that cannot end.
+ */
+function unlessSlowToEnd(visit: Visit, work: Promise<void>): Promise<void> {
   return new Promise((resolve, reject) => {
-    const forget = onAbort(ending, () => void within(SLOW_END_MS, work).then(resolve, reject));
+    const letGo = (): void => (visit.hasFailed ? undefined : resolve());
+    const forget = onAbort(visit.ending, () => void within(SLOW_END_MS, work).then(letGo, reject));
     void work.then(resolve, reject).finally(forget);
   });
 }

@@ -4,12 +4,7 @@ import type { ConsumerKind, Control, ControlOptions, FixedOptions } from "../../
 import { REWIND_TAG } from "../../membership/group-state.ts";
 import { visitAsMember } from "../../membership/member.ts";
 import type { VisitWork } from "../../pool/visit.ts";
-import {
-  checkDescribeOptions,
-  describeService,
-  type DescribeServiceOptions,
-  type ServiceDescription,
-} from "../../service/describe.ts";
+import { checkDescribeOptions, describeService, type DescribeServiceOptions, type ServiceDescription } from "../../service/describe.ts";
 import { forEachTenant } from "../../service/listing.ts";
 import { poolOf } from "../../service/options.ts";
 import { reachOf, ServiceBook, type ServiceDefinition, type ServiceSettings } from "../../service/service-book.ts";
@@ -43,7 +38,7 @@ export class ConsumerService<Data> {
 
   run(plan: MemberPlan<Data>, options: ConsumerOptions): Promise<void> {
     const { leaseMs, member, signal } = options;
-    const pool = poolOf(plan.concurrency, options);
+    const pool = poolOf(plan.concurrency, options, plan.mayInterlock);
     const workOf =
       (settings: ServiceSettings): VisitWork =>
       async (visit) => {

@@ -33,6 +33,7 @@ export interface MemberPlan<Data> {
   workOf(control: Control<Data>, stop: AbortSignal): AssignmentWork;
   /** Across tenants: how many handlers the worker runs at once. */
   concurrency: number;
+  mayInterlock?: boolean | undefined;
 }
 
 /** The base of the handles on groups and on processors. Making a handle sends no request. */

@@ -72,7 +72,6 @@ async function* visitPages(
       const { records, cursor, more } = page;
       for (const record of records) record.tenant = tenant;
       visit.pageBytes = memoryOf(records);
-      visit.onOpened();
       assignment.lastRead = records.at(-1)?.seq ?? assignment.lastRead;
       assignment.hasBacklog = more || records.length > 1;
       [after, isAtEnd] = [cursor, !more];

@@ -145,7 +145,7 @@ export class ConsumerGroup<Data = unknown, Across extends boolean = false> exten
         if (!assignment.leaving.aborted)
           await new GroupWork(assignment, { control, stop, deadLetters, ...rules }).run();
       };
-      return { workOf, concurrency: rules.concurrency };
+      return { workOf, concurrency: rules.concurrency, mayInterlock: rules.mayInterlock };
     });
   }
 }

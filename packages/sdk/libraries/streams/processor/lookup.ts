@@ -12,14 +12,14 @@ export async function lookUp(
   isWanted: (space: string, entryKey: string) => boolean,
   signal: AbortSignal | undefined,
 ): Promise<Map<string, unknown>> {
-  let failed: { after: number; error: unknown } | undefined;
+  let failed: { note: StateNote; error: unknown } | undefined;
   for (;;) {
     const settings = await control.get(signal);
     const { book, state } = await ControlBook.read(control, settings, signal);
     const index = partitionOf({ key, seq: 0 }, settings.partitions);
     const note = state.slots[index]!.note as StateNote | undefined;
     if (note?.after === undefined) return new Map();
-    if (failed?.after === note.after) throw failed.error;
+    if (failed?.note.after === note.after && failed.note.isSmall === note.isSmall) throw failed.error;
     const found = new Map<string, string>();
     const visit = (space: string, each: string, text: string | undefined): void => {
       if (!isWanted(space, each)) return;
@@ -33,7 +33,7 @@ export async function lookUp(
     } catch (error) {
       // A worker may have named a newer snapshot meanwhile, and trimmed this one.
       if (!hasCode(error, "trimmed")) throw error;
-      failed = { after: note.after, error };
+      failed = { note, error };
     }
   }
 }
