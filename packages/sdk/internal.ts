@@ -35,7 +35,14 @@ export { refusedRecord, validate, type Validation, withOutput } from "./model/sc
 // Services across tenants: their handles, the feed that says which tenants have work, and their shared books.
 export type { ChangesPage, ChangesQuery, ListedTenant, TenantChange, WatchedStream } from "../wire/changes.ts";
 export { MAX_DESCRIBED_TENANTS, SERVICE_KINDS, sharedBookName, TENANTS_MARK } from "../wire/shared-books.ts";
-export { AllTenants, AllTenantsBook, findTenants, readChanges, restTenant, servicesTenant } from "./handles/all-tenants.ts";
+export {
+  AllTenants,
+  AllTenantsBook,
+  findTenants,
+  readChanges,
+  restTenant,
+  servicesTenant,
+} from "./handles/all-tenants.ts";
 
 // Tracing: a push and each call of a handler get a span, and a message carries its trace from one to the other.
 export { parseTraceparent, TRACEPARENT } from "../wire/telemetry.ts";

@@ -4,7 +4,13 @@ import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts
 import { checkMemberOptions } from "../membership/member.ts";
 import type { Visit, VisitWork } from "../pool/visit.ts";
 import { queueLag, queueService } from "../queue/all-tenants-queue.ts";
-import { checkDescribeOptions, DEFAULT_LISTED, describeService, type DescribeServiceOptions, type ServiceDescription } from "../service/describe.ts";
+import {
+  checkDescribeOptions,
+  DEFAULT_LISTED,
+  describeService,
+  type DescribeServiceOptions,
+  type ServiceDescription,
+} from "../service/describe.ts";
 import { servicesUnder } from "../service/listing.ts";
 import { isAllTenants, poolOf } from "../service/options.ts";
 import { type Reach, reachOf, ServiceBook, type ServiceDefinition } from "../service/service-book.ts";

@@ -7,7 +7,14 @@ import { isOutage, isTransient } from "../bookkeeping/retry.ts";
 import type { Visit } from "../pool/visit.ts";
 import { Queue } from "../queue/queue.ts";
 import { EndSubscription } from "./end-subscription.ts";
-import { type AppRecord, type Dispatch, FUNCTIONS_FORMAT, type StartEntry, tagsOf, type TenantRecord } from "./records.ts";
+import {
+  type AppRecord,
+  type Dispatch,
+  FUNCTIONS_FORMAT,
+  type StartEntry,
+  tagsOf,
+  type TenantRecord,
+} from "./records.ts";
 import { asLogged, canonicalText, checkLabel, inputDigestOf } from "./values.ts";
 
 export type StartRequest = Pick<StartEntry, "id" | "function" | "book" | "input" | "parent">;

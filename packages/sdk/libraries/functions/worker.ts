@@ -186,7 +186,11 @@ export class FunctionWorker {
     const { signal } = this.stop;
     const options = { waitMs: this.visit ? Infinity : POP_WAIT_MS, visibilityMs: this.leaseMs, signal };
     served.pops++;
-    const message = await retryOutages(signal, () => served.queue.pop(options), (error) => this.worker.app.mayWait(error));
+    const message = await retryOutages(
+      signal,
+      () => served.queue.pop(options),
+      (error) => this.worker.app.mayWait(error),
+    );
     served.pops--;
     if (message === undefined) return this.fill();
     checkFormat(served.queue.name, message.data?.format, FUNCTIONS_FORMAT);

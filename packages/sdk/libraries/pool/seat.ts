@@ -178,7 +178,10 @@ export class Seat implements Placed {
   private get room(): number {
     const { limits, hangLimit } = this.pool;
     return (
-      Math.min(limits.tenantConcurrency, this.averageMs === undefined && !limits.mayInterlock ? hangLimit : limits.concurrency) - this.held
+      Math.min(
+        limits.tenantConcurrency,
+        this.averageMs === undefined && !limits.mayInterlock ? hangLimit : limits.concurrency,
+      ) - this.held
     );
   }
 

@@ -1,5 +1,13 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
-import { type Appended, type AppendOptions, type Book, type LogRecord, type NewRecord, type RecordPage, WeftlogError } from "../../index.ts";
+import {
+  type Appended,
+  type AppendOptions,
+  type Book,
+  type LogRecord,
+  type NewRecord,
+  type RecordPage,
+  WeftlogError,
+} from "../../index.ts";
 import { ChangeNotifier, hasCode } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";

@@ -2,7 +2,17 @@ import { isObservable } from "rxjs";
 import { onAbort, within } from "../../../primitives/abort.ts";
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { type Abortable, WeftlogError } from "../../index.ts";
-import { ChangeNotifier, checkFields, checkInteger, invalid, isObserved, lastOf, processing, resultOf, type Subject } from "../../internal.ts";
+import {
+  ChangeNotifier,
+  checkFields,
+  checkInteger,
+  invalid,
+  isObserved,
+  lastOf,
+  processing,
+  resultOf,
+  type Subject,
+} from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { BEATS_PER_LEASE } from "../bookkeeping/leases.ts";
 import { isOutage, isTransient, retryOutages } from "../bookkeeping/retry.ts";

@@ -85,7 +85,9 @@ export class RosterKeeper {
     const query = { log, streams, partition: { index: [...terms.keys()], of }, waitMs: FEED_WAIT_MS, signal };
     for (;;) {
       try {
-        const page = await retryOutages(signal, () => readChanges(reach.all, { after: roster.cursorOf(log), ...query }));
+        const page = await retryOutages(signal, () =>
+          readChanges(reach.all, { after: roster.cursorOf(log), ...query }),
+        );
         signal.throwIfAborted();
         host.woken(log, page.tenants);
         roster.advance(log, page.cursor);
@@ -105,7 +107,7 @@ export class RosterKeeper {
   private async keepCommitting(fail: (error: unknown) => void): Promise<void> {
     const { roster } = this;
     const { leaving: signal } = this.assignment;
-    for (let lastMs = 0; ; ) {
+    for (let lastMs = 0; ;) {
       const { controller, release } = linkedAbort(signal);
       const isUrgent = this.changes.until(() => this.isUrgent, controller.signal);
       await Promise.race([pause(COMMIT_MS.busy, controller.signal), isUrgent]).finally(release);

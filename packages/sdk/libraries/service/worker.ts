@@ -4,7 +4,15 @@
  */
 import { handled, onAbort, within } from "../../../primitives/abort.ts";
 import { type AllTenants, WeftlogError } from "../../index.ts";
-import { findTenants, hasCode, type ListedTenant, MAX_TIMER_MS, restTenant, servicesTenant, type TenantChange } from "../../internal.ts";
+import {
+  findTenants,
+  hasCode,
+  type ListedTenant,
+  MAX_TIMER_MS,
+  restTenant,
+  servicesTenant,
+  type TenantChange,
+} from "../../internal.ts";
 import { untilClosed } from "../bookkeeping/closing.ts";
 import { retryOutages } from "../bookkeeping/retry.ts";
 import type { Assignment } from "../membership/assignment.ts";
@@ -157,7 +165,8 @@ class ServiceWorker implements VisitHost<Tracked>, RosterHost {
       await work;
     } catch (error) {
       // A tenant may be deleted before it is opened, and so may the book that woke it.
-      if (hasCode(error, "not_found") && visit.state === UNOPENED) visit.outcome = { through: wokenAt, dueAtMs: Infinity };
+      if (hasCode(error, "not_found") && visit.state === UNOPENED)
+        visit.outcome = { through: wokenAt, dueAtMs: Infinity };
       else reported ??= this.setAside(entry, visit, error);
     }
     visit.onFailed = () => {};

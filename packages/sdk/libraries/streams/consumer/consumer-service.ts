@@ -4,7 +4,12 @@ import type { ConsumerKind, Control, ControlOptions, FixedOptions } from "../../
 import { REWIND_TAG } from "../../membership/group-state.ts";
 import { visitAsMember } from "../../membership/member.ts";
 import type { VisitWork } from "../../pool/visit.ts";
-import { checkDescribeOptions, describeService, type DescribeServiceOptions, type ServiceDescription } from "../../service/describe.ts";
+import {
+  checkDescribeOptions,
+  describeService,
+  type DescribeServiceOptions,
+  type ServiceDescription,
+} from "../../service/describe.ts";
 import { forEachTenant } from "../../service/listing.ts";
 import { poolOf } from "../../service/options.ts";
 import { reachOf, ServiceBook, type ServiceDefinition, type ServiceSettings } from "../../service/service-book.ts";
