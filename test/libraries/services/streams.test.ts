@@ -137,6 +137,18 @@ describe("a group across tenants", () => {
     }
   });
 
+  test("shares its handlers between backlogs by the tenants' weights", async () => {
+    const { all, add } = await setUp(0, "usage");
+    const [heavy, light] = [await add("heavy", { weight: 4 }), await add("light")];
+    await Promise.all([fill(usage(heavy), range(1000)), fill(usage(light), range(1000))]);
+    const billing = consumerGroup(all.book("usage"), "billing", { concurrency: 4 });
+    const { seen } = watch(billing.consume(({ tenant }) => sleep(10, tenant)));
+    const both = await until("both tenants", () => new Set(seen).size === 2 && seen.length);
+    await until("many turns", () => seen.length > both + 500);
+    const turns = seen.slice(both + 100, both + 500);
+    expect(turns.filter((name) => name === heavy.name).length / turns.length).toBeCloseTo(0.8, 0.5);
+  });
+
   test("spreads one busy tenant over every worker, and handles each record once", async () => {
     const { all, tenants } = await setUp(1, "usage");
     const billing = consumerGroup(all.book<number>("usage"), "billing", { concurrency: 2 });
