@@ -30,7 +30,7 @@ export type AssignmentWork = (assignment: Assignment) => Promise<void>;
 /** Leases are checked as the next one expires, and at most this often. */
 const LEAST_CHECK_MS = 10;
 /** The default reason of an abort captures a stack, which is costly where members come and go for each tenant. */
-const GONE = new DOMException("the member has left", "AbortError");
+const GONE = new Error("the member has left");
 
 export function checkMemberOptions({ leaseMs, member, signal }: MemberOptions): void {
   checkDuration("leaseMs", leaseMs, MIN_LEASE_MS);

@@ -135,7 +135,7 @@ export class Visit {
   }
 }
 
-const ENDED = new DOMException("the worker has left this tenant", "AbortError");
+const ENDED = new Error("the worker has left this tenant");
 
 /** About how much memory decoded records take. */
 export function memoryOf(records: readonly LogRecord[]): number {
