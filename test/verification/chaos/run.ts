@@ -78,7 +78,10 @@ export async function runChaos({ seed, seconds, idleTenants, hasServices, print 
       run.seconds = elapsed();
     }
     say("faults stop");
-    [run.services] = await Promise.all([serving?.finish(), tenants.finish()]);
+    [run.services] = await Promise.all([
+      serving?.finish().finally(() => say("the services have finished")),
+      tenants.finish().finally(() => say("the tenants' own clients have finished")),
+    ]);
     run.lives = tenants.lives;
     say("all work is done");
     await faults.fullCopies();
