@@ -4,16 +4,10 @@
  */
 import type { Client } from "../index.ts";
 import { checkName, invalid } from "../internal.ts";
-import { functions } from "./functions/all-tenants-functions.ts";
-import { functionQueueName } from "./functions/app.ts";
-import { queue, queueLag, queueService } from "./queue/all-tenants-queue.ts";
-import {
-  checkDescribeOptions,
-  describeService,
-  type DescribeServiceOptions,
-  type ServiceDescription,
-} from "./service/describe.ts";
-import { reachOf, ServiceBook, type ServiceIdentity } from "./service/service-book.ts";
+import { describeFunction, functions } from "./functions/all-tenants-functions.ts";
+import { queue } from "./queue/all-tenants-queue.ts";
+import { checkDescribeOptions, type DescribeServiceOptions, type ServiceDescription } from "./service/describe.ts";
+import { reachOf, type ServiceIdentity } from "./service/service-book.ts";
 import { consumerGroup, processor } from "./streams/index.ts";
 
 export { COUNTS_AT_ONCE } from "./service/describe.ts";
@@ -43,7 +37,5 @@ export async function describeAnyService(
   checkName("name", "name", name);
   checkName("name", "function", served);
   checkDescribeOptions(options);
-  const jobs = functionQueueName(name, served);
-  const definition = { kind, name, function: served, ...queueService(jobs) };
-  return describeService(new ServiceBook(await reachOf(all, options.signal), definition), queueLag(jobs), options);
+  return describeFunction(await reachOf(all, options.signal), name, served, options);
 }

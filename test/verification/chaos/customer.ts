@@ -1,7 +1,7 @@
 import { type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
 import { isRetryable } from "../../../packages/sdk/internal/retry.ts";
+import { appBookName } from "../../../packages/sdk/libraries/bookkeeping/book-names.ts";
 import { retryOutages } from "../../../packages/sdk/libraries/bookkeeping/retry.ts";
-import { appBookName } from "../../../packages/sdk/libraries/functions/app.ts";
 import { functions } from "../../../packages/sdk/libraries/functions/index.ts";
 import { END_TAG, type EndEntry } from "../../../packages/sdk/libraries/functions/records.ts";
 import { queue } from "../../../packages/sdk/libraries/queue/index.ts";

@@ -3,13 +3,13 @@ import { within } from "../../../primitives/abort.ts";
 import { type Tenant, WeftlogError } from "../../index.ts";
 import { hasCode } from "../../internal.ts";
 import { isOutage } from "./retry.ts";
+import { reworded } from "./reworded.ts";
 
 /** Warns, unless the cause is normal: an outage, another handle that compacted first, a deletion or a close. */
 export function warnCompactionFailed(tenant: Tenant, title: string, cause: unknown): void {
   if (tenant.closing.aborted || isOutage(cause) || hasCode(cause, "condition_failed", "trimmed", "not_found")) return;
-  const { code, details } = cause instanceof WeftlogError ? cause : { code: "internal" as const, details: {} };
   const message = `${title} could not free its room, and will try again: ${(cause as Error).message}`;
-  tenant.warn(new WeftlogError(code, message, details, { cause }));
+  tenant.warn(reworded(cause, message));
 }
 
 export function isStorageFull(error: unknown): error is WeftlogError {

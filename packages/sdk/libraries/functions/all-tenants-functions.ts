@@ -1,6 +1,7 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
 import { type AllTenants, type Tenant, WeftlogError } from "../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
+import { appBookName, functionQueueName } from "../bookkeeping/book-names.ts";
 import { checkMemberOptions } from "../membership/member.ts";
 import type { Visit, VisitWork } from "../pool/visit.ts";
 import { queueLag, queueService } from "../queue/all-tenants-queue.ts";
@@ -15,7 +16,7 @@ import { servicesUnder } from "../service/listing.ts";
 import { isAllTenants, poolOf } from "../service/options.ts";
 import { type Reach, reachOf, ServiceBook, type ServiceDefinition } from "../service/service-book.ts";
 import { runService } from "../service/worker.ts";
-import { App, appBookName, functionQueueName } from "./app.ts";
+import { App } from "./app.ts";
 import type { Handlers } from "./call.ts";
 import { Functions } from "./functions.ts";
 import { ReplayMismatches } from "./replay-mismatches.ts";
@@ -64,13 +65,21 @@ export class AllTenantsFunctions {
     checkMemberOptions(options);
     const { concurrency = DEFAULT_SERVE_CONCURRENCY, leaseMs, member, signal } = options;
     const reach = await reachOf(this.all, signal);
-    await Promise.all(Object.keys(handlers).map((name) => this.bookOf(reach, name).open(signal)));
+    await Promise.all(
+      Object.keys(handlers).map((name) => new ServiceBook(reach, definitionOf(this.name, name)).open(signal)),
+    );
     const pool = poolOf(concurrency, options);
     const mismatches = new ReplayMismatches();
     const { controller, release } = linkedAbort(signal);
     const services = Object.entries(handlers).map(([name, handler]) => {
       const work: VisitWork = (visit) => this.visit(visit, { [name]: handler }, options, mismatches);
-      const plan = { all: this.all, definitionOf: () => this.definitionOf(name), workOf: () => work, leaseMs, member };
+      const plan = {
+        all: this.all,
+        definitionOf: () => definitionOf(this.name, name),
+        workOf: () => work,
+        leaseMs,
+        member,
+      };
       return runService({ ...plan, pool, signal: controller.signal }).finally(() => controller.abort());
     });
     const closed = Promise.allSettled(services).then(async () => {
@@ -99,11 +108,7 @@ export class AllTenantsFunctions {
     for await (const service of servicesUnder(this.all, `${appBookName(this.name)}/`, { signal })) {
       const { function: name, tenantPrefix, log } = service;
       if (name === undefined || tenantPrefix !== reach.tenantPrefix || log !== this.all.log) continue;
-      const part = await describeService(
-        this.bookOf(reach, name),
-        queueLag(functionQueueName(this.name, name)),
-        options,
-      );
+      const part = await describeFunction(reach, this.name, name, options);
       isServed = true;
       whole.members.push(...part.members.map((each) => ({ ...each, function: name })));
       whole.behind.push(...part.behind.map((each) => ({ ...each, function: name })));
@@ -129,9 +134,7 @@ export class AllTenantsFunctions {
   ): Promise<void> {
     const app = new App(visit.tenant, this.name, visit);
     const { controller, release } = linkedAbort(visit.ending);
-    await new FunctionWorker(app, handlers, options, controller, { visit, mismatches })
-      .work(this.keepMs)
-      .finally(release);
+    await new FunctionWorker(app, handlers, options, controller, mismatches).work(this.keepMs).finally(release);
     const { outcome, lease, stop } = visit;
     if (outcome === undefined) return;
     // If the service stops waiting for this, it must visit the tenant again.
@@ -139,12 +142,22 @@ export class AllTenantsFunctions {
     const sweepAtMs = await sweepIfDue(app, this.keepMs, lease.logTimeMs, stop);
     visit.outcome = { through: outcome.through, dueAtMs: Math.min(outcome.dueAtMs, sweepAtMs) };
   }
+}
 
-  private bookOf(reach: Reach, name: string): ServiceBook {
-    return new ServiceBook(reach, this.definitionOf(name));
-  }
+/** Describes the service of one function of an app. */
+export function describeFunction(
+  reach: Reach,
+  app: string,
+  name: string,
+  options: DescribeServiceOptions,
+): Promise<ServiceDescription> {
+  return describeService(
+    new ServiceBook(reach, definitionOf(app, name)),
+    queueLag(functionQueueName(app, name)),
+    options,
+  );
+}
 
-  private definitionOf(name: string): ServiceDefinition {
-    return { kind: "function", name: this.name, function: name, ...queueService(functionQueueName(this.name, name)) };
-  }
+function definitionOf(app: string, name: string): ServiceDefinition {
+  return { kind: "function", name: app, function: name, ...queueService(functionQueueName(app, name)) };
 }

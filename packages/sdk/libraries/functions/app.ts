@@ -1,7 +1,8 @@
 /** What callers and workers of an app share: its book, and a queue for each function. */
 import type { Book, Tenant } from "../../index.ts";
 import { checkName, HIDDEN_MARK, invalid } from "../../internal.ts";
-import { ensureBook, escapeName } from "../bookkeeping/books.ts";
+import { appBookName, functionQueueName } from "../bookkeeping/book-names.ts";
+import { ensureBook } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { isOutage, isTransient } from "../bookkeeping/retry.ts";
 import type { Visit } from "../pool/visit.ts";
@@ -23,22 +24,15 @@ const MAX_KNOWN = 10_000;
 const MAX_DISPATCHED_INPUT_LENGTH = 4096;
 const PARTITIONS = 4;
 
-export function appBookName(app: string): string {
-  return `${app}${HIDDEN_MARK}functions`;
-}
-
-export function functionQueueName(app: string, name: string): string {
-  return `${appBookName(app)}/${escapeName(name)}`;
-}
-
 export class App {
   readonly tenant: Tenant;
   readonly name: string;
   readonly book: Book;
   readonly ends: EndSubscription;
+  /** Set if the app serves one visit of a service. */
+  readonly visit: Visit | undefined;
   private readonly queues: Map<string, Queue<Dispatch>> = new Map();
   private readonly books: Map<string, Promise<void>> = new Map();
-  private readonly visit: Visit | undefined;
 
   constructor(tenant: Tenant, name: string, visit?: Visit) {
     this.visit = visit;

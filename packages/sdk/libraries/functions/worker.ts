@@ -4,6 +4,7 @@ import type { Abortable } from "../../index.ts";
 import { checkFields, checkInteger, hasCode, invalid } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
+import { untilClosed } from "../bookkeeping/closing.ts";
 import { BEATS_PER_LEASE, DEFAULT_LEASE_MS, MIN_LEASE_MS, STOP_TIMEOUT_MS } from "../bookkeeping/leases.ts";
 import { isTransient, type Retry, retryOf, type RetryOptions, retryOutages } from "../bookkeeping/retry.ts";
 import { Semaphore } from "../handlers/semaphore.ts";
@@ -60,12 +61,6 @@ interface Served {
   pops: number;
 }
 
-/** What a worker has from a service, if it serves one visit. The mismatches outlast the visit. */
-interface Visiting {
-  visit: Visit;
-  mismatches: ReplayMismatches;
-}
-
 export const DEFAULT_SERVE_CONCURRENCY: number = 256;
 /** A visit keeps at least this many pops open, and more as it has more runs, since each costs memory in each tenant. */
 const LEAST_VISIT_POPS = 8;
@@ -86,17 +81,10 @@ export async function startWorker(
   await Promise.all([app.ensure(app.book.name), app.ensure(app.name)]);
   await Promise.all(Object.keys(handlers).map((name) => app.ensureQueue(name)));
   app.tenant.closing.throwIfAborted();
-  const { controller, release } = linkedAbort(options.signal, app.tenant.closing);
-  const closed = new FunctionWorker(app, handlers, options, controller).work(keepMs).finally(() => {
-    release();
-    forget();
-  });
-  const close = (): Promise<void> => {
-    controller.abort();
-    return closed.catch(() => {});
-  };
-  const forget = app.tenant.beforeClose(close);
-  return { closed, close };
+  const { controller, release } = linkedAbort(options.signal);
+  const work = (stop: AbortController): Promise<void> => new FunctionWorker(app, handlers, options, stop).work(keepMs);
+  const closed = untilClosed(app.tenant, controller.signal, work).finally(release);
+  return { closed, close: () => (controller.abort(), closed.catch(() => {})) };
 }
 
 export function checkServe(handlers: Handlers, options: ServeOptions, isAcrossTenants: boolean): void {
@@ -130,9 +118,16 @@ export class FunctionWorker {
   private appBook: Promise<void> | undefined;
   private failure: { error: unknown } | undefined;
 
-  constructor(app: App, handlers: Handlers, options: ServeOptions, stop: AbortController, visiting?: Visiting) {
+  /** A service passes its own `mismatches`, which outlast a visit. */
+  constructor(
+    app: App,
+    handlers: Handlers,
+    options: ServeOptions,
+    stop: AbortController,
+    mismatches: ReplayMismatches = new ReplayMismatches(),
+  ) {
     const { concurrency = DEFAULT_SERVE_CONCURRENCY, leaseMs = DEFAULT_LEASE_MS, maxCrashes = 5 } = options;
-    const { visit, mismatches = new ReplayMismatches() } = visiting ?? {};
+    const { visit } = app;
     const permits = new Semaphore(concurrency, () => this.fill());
     this.leaseMs = leaseMs;
     this.stop = stop;

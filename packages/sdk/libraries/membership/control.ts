@@ -1,14 +1,7 @@
 import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../index.ts";
-import {
-  checkInteger,
-  checkName,
-  checkText,
-  hasCode,
-  HIDDEN_MARK,
-  invalid,
-  MAX_GROUP_PARTITIONS,
-} from "../../internal.ts";
-import { checkFormat, escapeName } from "../bookkeeping/books.ts";
+import { checkInteger, checkName, checkText, hasCode, invalid, MAX_GROUP_PARTITIONS } from "../../internal.ts";
+import { consumerBookName } from "../bookkeeping/book-names.ts";
+import { checkFormat } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import { CONTROL_FORMAT } from "./group-state.ts";
 
@@ -99,12 +92,7 @@ export class Control<Data = unknown> implements ControlAddress {
   }
 
   async book(signal?: AbortSignal): Promise<Book> {
-    return this.tenant.book(this.nameUnder(this.parentBook ?? (await this.bookPrefix(signal))));
-  }
-
-  /** The control book's name, given that of the book that is read, or the prefix of those that are. */
-  nameUnder(base: string): string {
-    return `${base}${HIDDEN_MARK}${this.kind}/${escapeName(this.name)}`;
+    return this.tenant.book(consumerBookName(this.parentBook ?? (await this.bookPrefix(signal)), this.kind, this.name));
   }
 
   /** The settings that this handle asks for. Those that it leaves out are `undefined`. */

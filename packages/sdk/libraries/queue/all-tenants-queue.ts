@@ -1,6 +1,7 @@
 import { linkedAbort, unlessAborted } from "../../../primitives/abort.ts";
 import type { AllTenants, Tenant } from "../../index.ts";
 import { checkName, invalid } from "../../internal.ts";
+import { queueBookName } from "../bookkeeping/book-names.ts";
 import { checkMemberOptions } from "../membership/member.ts";
 import type { VisitWork } from "../pool/visit.ts";
 import {
@@ -16,7 +17,7 @@ import { runService } from "../service/worker.ts";
 import { QueueEngine } from "./engine.ts";
 import { lagOf } from "./inspect.ts";
 import { checkQueueOptions, type QueueOptions } from "./options.ts";
-import { QueueBook, queueBookName } from "./queue-book.ts";
+import { QueueBook } from "./queue-book.ts";
 import { Queue } from "./queue.ts";
 import { checkWork, DEFAULT_WORK_CONCURRENCY, type Worker, type WorkHandler, type WorkOptions } from "./worker.ts";
 

@@ -247,11 +247,12 @@ export class Backlog {
     const { book, state, signal } = this.log;
     const after = state.cursors[lane]!;
     // They stay in `watched` until they are admitted, since this claim may never be written.
-    const watched = this.watched.get(lane)?.filter(({ seq }) => seq > after) ?? [];
+    const watched = (this.watched.get(lane) ?? []).filter(({ seq }) => seq > after).slice(0, limit);
+    if (watched.length === 0) this.watched.delete(lane);
     const { records, cursor } =
       watched.length > 0
-        ? { records: watched.slice(0, limit), cursor: watched.slice(0, limit).at(-1)!.seq }
-        : (this.watched.delete(lane), await book.page({ tag: pushTag(lane), after, limit, onTrimmed: "skip", signal }));
+        ? { records: watched, cursor: watched.at(-1)!.seq }
+        : await book.page({ tag: pushTag(lane), after, limit, onTrimmed: "skip", signal });
     const arrivals = records.map((record) => {
       const arrival = arrivalOf(record);
       // The data of delayed pushes would crowd that of the ready ones out of the cache.

@@ -27,20 +27,31 @@ export async function depthOf(engine: QueueEngine): Promise<Depth> {
   await backlog.refreshAll();
   const { lanes } = backlog;
   if (lanes.some((lane) => backlog.hasUnread(lane)) || log.state.timers.size > 0) await log.tick();
-  const { slots, cursors, timeMs } = log.state;
+  const { slots, timeMs } = log.state;
   const depth = { ready: 0, delayed: 0, inFlight: 0, dead: 0 };
   for (const { phase, untilMs } of slots.values()) {
     depth[phase !== "waiting" ? phase : untilMs > timeMs ? "delayed" : "ready"]++;
   }
-  const addBacklog = async (lane: number): Promise<void> => {
-    const after = cursors[lane]!;
-    const count = await backlog.count(lane, after);
+  const unread = await countUnread(engine, lanes, timeMs);
+  return { ...depth, ready: depth.ready + unread.ready, delayed: depth.delayed + unread.delayed };
+}
+
+/** Counts the pushes that no claim has admitted yet, as of the log time `timeMs`. */
+async function countUnread(
+  engine: QueueEngine,
+  lanes: number[],
+  timeMs: number,
+): Promise<Pick<Depth, "ready" | "delayed">> {
+  const unread = { ready: 0, delayed: 0 };
+  const add = async (lane: number): Promise<void> => {
+    const after = engine.log.state.cursors[lane]!;
+    const count = await engine.backlog.count(lane, after);
     const delayed = count === 0 ? 0 : Math.min(await countDelayed(engine, lane, after, timeMs), count);
-    depth.ready += count - delayed;
-    depth.delayed += delayed;
+    unread.ready += count - delayed;
+    unread.delayed += delayed;
   };
-  await Promise.all(lanes.map(addBacklog));
-  return depth;
+  await Promise.all(lanes.map(add));
+  return unread;
 }
 
 async function countDelayed({ log }: QueueEngine, lane: number, after: number, timeMs: number): Promise<number> {
@@ -57,12 +68,7 @@ export async function lagOf(engine: QueueEngine): Promise<number> {
   const { log, backlog } = engine;
   await backlog.refreshAll();
   const nowMs = Date.now();
-  const countUnread = async (lane: number): Promise<number> => {
-    const after = log.state.cursors[lane]!;
-    const count = await backlog.count(lane, after);
-    return count === 0 ? 0 : Math.max(count - (await countDelayed(engine, lane, after, nowMs)), 0);
-  };
-  let lag = (await Promise.all(backlog.lanes.map(countUnread))).reduce((sum, count) => sum + count, 0);
+  let lag = (await countUnread(engine, backlog.lanes, nowMs)).ready;
   for (const { phase, untilMs } of log.state.slots.values()) {
     if (phase === "inFlight" || (phase !== "dead" && untilMs <= nowMs)) lag++;
   }

@@ -1,5 +1,6 @@
 import { type Book, type BookInfo, type Tenant, WeftlogError } from "../../index.ts";
-import { hasCode, HIDDEN_MARK, invalid, type Subject } from "../../internal.ts";
+import { hasCode, invalid, type Subject } from "../../internal.ts";
+import { queueBookName } from "../bookkeeping/book-names.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import type { Visit } from "../pool/visit.ts";
@@ -12,10 +13,6 @@ const DEFAULTS = { partitions: 16, maxAttempts: 5, visibilityMs: 30_000 };
 interface QueueUse {
   visit?: Visit | undefined;
   mayCreate?: boolean;
-}
-
-export function queueBookName(name: string): string {
-  return `${name}${HIDDEN_MARK}queue`;
 }
 
 /** A queue's book, and its settings with this handle's options applied. */

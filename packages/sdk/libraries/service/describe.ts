@@ -15,7 +15,7 @@ import { ControlBook } from "../membership/control-book.ts";
 import { type GroupState, liveMembers, type MemberInfo, type PartitionSlot } from "../membership/group-state.ts";
 import type { StateNote } from "../membership/state-books.ts";
 import { type Fault, readFault } from "./faults.ts";
-import { type Listed, readListings, type RosterMark } from "./roster.ts";
+import { type Listed, markOf, readListings } from "./roster.ts";
 import type { ServiceBook, ServiceSettings } from "./service-book.ts";
 
 export interface TenantLag {
@@ -152,9 +152,7 @@ async function addUnlisted(
   signal: AbortSignal | undefined,
 ): Promise<boolean> {
   const endsAtMs = performance.now() + MAX_FEED_MS;
-  const marks = slots.map(
-    ({ note }) => new Map(((note as StateNote | undefined)?.mark as RosterMark | undefined)?.cursors),
-  );
+  const marks = slots.map(({ note }) => new Map(markOf(note).cursors));
   const readLog = async (log: string): Promise<boolean> => {
     const cursors = marks.map((mark) => mark.get(log) ?? 0);
     for (let after = Math.min(...cursors); performance.now() < endsAtMs;) {

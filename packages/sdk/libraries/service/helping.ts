@@ -4,10 +4,9 @@
  */
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import type { GroupState } from "../membership/group-state.ts";
-import type { StateNote } from "../membership/state-books.ts";
 import type { Visit } from "../pool/visit.ts";
 import type { OpenTenant, OpenTenants } from "./open-tenants.ts";
-import type { Listed, RosterMark } from "./roster.ts";
+import { type Listed, markOf } from "./roster.ts";
 import { type TenantTracker, type Tracked, tracked } from "./tenant-tracker.ts";
 
 /** A tenant that has had a backlog for this long is busy. */
@@ -59,8 +58,7 @@ export class Helping {
     const wanted = new Map<number, Listed>();
     for (const [partition, { owner, note }] of slots.entries()) {
       if (owner === null || owner === member) continue;
-      const { help = [] } = ((note as StateNote | undefined)?.mark ?? {}) as Partial<RosterMark>;
-      for (const [id, log] of help) wanted.set(id, { id, log, partition, dueAtMs: 0 });
+      for (const [id, log] of markOf(note).help) wanted.set(id, { id, log, partition, dueAtMs: 0 });
     }
     for (const entry of this.helped.values()) {
       if (wanted.delete(entry.id)) continue;

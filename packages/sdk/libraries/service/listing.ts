@@ -1,10 +1,9 @@
 import { mapConcurrently } from "../../../primitives/map-concurrently.ts";
-import { type Abortable, type AllTenants, type BookInfo, type Tenant, WeftlogError } from "../../index.ts";
+import type { Abortable, AllTenants, BookInfo, Tenant } from "../../index.ts";
 import {
   checkFields,
   checkInteger,
   hasCode,
-  HIDDEN_MARK,
   invalid,
   readChanges,
   SERVICE_KINDS,
@@ -12,12 +11,14 @@ import {
   TENANTS_MARK,
   type WatchedStream,
 } from "../../internal.ts";
-import { escapeName } from "../bookkeeping/books.ts";
+import { consumerBookName, functionQueueName, queueBookName } from "../bookkeeping/book-names.ts";
+import { reworded } from "../bookkeeping/reworded.ts";
 import { messageOfError } from "../handlers/error-name.ts";
 import { isAllTenants } from "./options.ts";
 import { controlBookName, type Reach, type ServiceIdentity } from "./service-book.ts";
 
 const IDENTITY_FIELDS = ["kind", "name", "function", "book", "bookPrefix", "tenantPrefix", "log"] as const;
+const TENANTS_AT_ONCE = 32;
 
 export interface ServiceInfo extends ServiceIdentity {
   createdAt: string;
@@ -74,11 +75,11 @@ function serviceOf({ name: controlBook, createdAt, metadata }: BookInfo): Servic
   return { ...(Object.fromEntries(fields) as ServiceIdentity), createdAt, controlBook };
 }
 
-/** The name of the library's book in each tenant, as docs/formats.md gives it. */
+/** The name of the library's book in each tenant. */
 function tenantBookOf({ kind, name, function: served = "", book, bookPrefix = "" }: ServiceIdentity): string {
-  if (kind === "queue") return `${name}${HIDDEN_MARK}queue`;
-  if (kind === "function") return `${name}${HIDDEN_MARK}functions/${escapeName(served)}${HIDDEN_MARK}queue`;
-  return `${book ?? bookPrefix}${HIDDEN_MARK}${kind}/${escapeName(name)}`;
+  if (kind === "queue") return queueBookName(name);
+  if (kind === "function") return queueBookName(functionQueueName(name, served));
+  return consumerBookName(book ?? bookPrefix, kind, name);
 }
 
 /** Calls `use` for each tenant that has a record in one of the streams. An error stops no other tenant's call. */
@@ -105,9 +106,6 @@ export async function forEachTenant(
   );
   if (failures[0] === undefined) return names.size;
   const { name, error: cause } = failures[0];
-  const { code, details } = cause instanceof WeftlogError ? cause : { code: "internal" as const, details: {} };
   const message = `it failed for ${failures.length} of ${names.size} tenants, as for ${JSON.stringify(name)}: `;
-  throw new WeftlogError(code, message + messageOfError(cause), details, { cause });
+  throw reworded(cause, message + messageOfError(cause));
 }
-
-const TENANTS_AT_ONCE = 32;

@@ -25,10 +25,16 @@ export interface Listing {
 }
 
 /** A partition's `mark`, which every worker sees in the control book. */
-export interface RosterMark {
+interface RosterMark {
   cursors: [log: string, cursor: number][];
   /** The tenants that have more work than this partition's owner keeps up with. */
   help: [id: number, log: string][];
+}
+
+/** The mark in a partition's note or state. A partition that was never committed has an empty one. */
+export function markOf(holder: unknown): RosterMark {
+  const { cursors = [], help = [] } = ((holder as StateNote | undefined)?.mark ?? {}) as Partial<RosterMark>;
+  return { cursors, help };
 }
 
 export interface Listed extends Listing {
@@ -78,7 +84,7 @@ export class Roster {
     await retryOutages(leaving, () => books.load(added, leaving));
     leaving.throwIfAborted();
     for (const state of added) {
-      const cursors = new Map((state.mark as RosterMark | undefined)?.cursors);
+      const cursors = new Map(markOf(state).cursors);
       this.partitions.set(state.index, { term: terms.get(state.index)!, state, cursors });
     }
     return added.flatMap((state) => Array.from(state.entries(SPACE), ([id, text]) => listedOf(state.index, id, text)));
@@ -134,7 +140,7 @@ export class Roster {
     this.hasMoved &&= !isWhole;
     const states = Array.from(this.partitions, ([index, { state, cursors }]) => {
       const help = helped.filter(({ partition }) => partition === index).map(({ id, log }) => [id, log]);
-      state.mark = { cursors: isWhole ? [...cursors] : ((state.mark as RosterMark | undefined)?.cursors ?? []), help };
+      state.mark = { cursors: isWhole ? [...cursors] : markOf(state).cursors, help };
       return state;
     });
     const records = states.flatMap((state) => state.takeChanges());

@@ -1,5 +1,6 @@
 import type { AllTenants, Count, Tenant } from "../../../index.ts";
 import { hasCode, invalid, servicesTenant, type WatchedStream } from "../../../internal.ts";
+import { consumerBookName } from "../../bookkeeping/book-names.ts";
 import type { ConsumerKind, Control, ControlOptions, FixedOptions } from "../../membership/control.ts";
 import { REWIND_TAG } from "../../membership/group-state.ts";
 import { visitAsMember } from "../../membership/member.ts";
@@ -105,7 +106,7 @@ export class ConsumerService<Data> {
     const { kind, name, asked: fixed } = model;
     const [book] = books;
     const bookPrefix = book === undefined ? (this.options.bookPrefix ?? tokenPrefix) : undefined;
-    const tenantBook = model.nameUnder(book ?? bookPrefix!);
+    const tenantBook = consumerBookName(book ?? bookPrefix!, kind, name);
     const tags = fixed.tag as string[] | undefined;
     const read = book === undefined ? [{ bookPrefix, tags }] : books.map((each) => ({ book: each, tags }));
     return {

@@ -1,0 +1,20 @@
+/** The names of the libraries' hidden books in a tenant. docs/formats.md describes them. */
+import { HIDDEN_MARK } from "../../internal.ts";
+import { escapeName } from "./books.ts";
+
+/** `base` is the name of the book that is read, or the prefix of those that are. */
+export function consumerBookName(base: string, kind: "group" | "processor", name: string): string {
+  return `${base}${HIDDEN_MARK}${kind}/${escapeName(name)}`;
+}
+
+export function queueBookName(name: string): string {
+  return `${name}${HIDDEN_MARK}queue`;
+}
+
+export function appBookName(app: string): string {
+  return `${app}${HIDDEN_MARK}functions`;
+}
+
+export function functionQueueName(app: string, name: string): string {
+  return `${appBookName(app)}/${escapeName(name)}`;
+}
