@@ -3,6 +3,7 @@ import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { MemoryBudgets, REPLY_BYTES } from "../../apps/gateway/fairness/request-cost.ts";
 import { ServerConnection, MAX_REQUESTS, WINDOW_BYTES } from "../../apps/gateway/socket/connection.ts";
 import { localClient } from "../../apps/gateway/socket/local-client.ts";
+import { unbundle } from "../../packages/wire/bundle.ts";
 import { ByteWriter, utf8 } from "../../packages/wire/bytes.ts";
 import {
   type ClientMessage,
@@ -247,7 +248,14 @@ describe("a client that claims endless credit and reads nothing", () => {
     const { unsent, send, greet } = deafConnection();
     await greet();
     for (let id = 1; id <= 50; id++) send({ type: "subscribe", id, request: { tenant: tenant.name }, creditBytes });
-    const takePages = () => unsent.splice(0).map(({ bytes, sent }) => (sent?.(), decodeServerMessage(bytes)));
+    const takePages = () => {
+      const messages: ReturnType<typeof decodeServerMessage>[] = [];
+      for (const { bytes, sent } of unsent.splice(0)) {
+        sent?.();
+        unbundle(bytes, { message: (each) => void messages.push(decodeServerMessage(each)) });
+      }
+      return messages;
+    };
     await until("all to wait", () => takePages() && gateway.tap.waiting === 50);
     await tenant.append({ data: "x".repeat(MIB - 2) });
     await until("a page", () => unsent.length > 0);
