@@ -13,14 +13,14 @@ export { signalOf } from "./model/options.ts";
 
 // The protocol's limits, within which a library sizes its appends and reads, and the mark in a hidden book's name.
 export { MAX_CONDITIONS, MAX_COUNTED_RECORDS, MAX_DATA_BYTES } from "../wire/limits.ts";
-export { MAX_FOUND_TENANTS, MAX_GROUP_PARTITIONS, MAX_JSON_DEPTH } from "../wire/limits.ts";
-export { HIDDEN_MARK } from "../wire/names.ts";
+export { HIDDEN_MARK, STORE_SUFFIX } from "../wire/names.ts";
+export { MAX_FOUND_TENANTS, MAX_GROUP_PARTITIONS, MAX_JSON_DEPTH, MAX_TAGS } from "../wire/limits.ts";
 
 // Encodings: to pack snapshots, to name a timer briefly, and to check a processor's output as the server will.
 export { ByteReader, ByteWriter, textOf, utf8 } from "../wire/bytes.ts";
 export { hashText } from "../wire/partition.ts";
 export { type RecordLabels, RecordView, writeRecord } from "../wire/record.ts";
-export { base64Of, copyData } from "./model/data.ts";
+export { base64Of, bytesOfBase64, copyData } from "./model/data.ts";
 
 // A library's handler may return a value, a promise or an Observable, as the SDK's own handlers may.
 export { isPromiseLike, lastOf, resultOf } from "./internal/eventually.ts";
@@ -45,8 +45,10 @@ export {
 } from "./handles/all-tenants.ts";
 
 // Tracing: a push and each call of a handler get a span, and a message carries its trace from one to the other.
-export { parseTraceparent, TRACEPARENT } from "../wire/telemetry.ts";
+export { inSpan, outsideTrace, tracedCaller } from "./telemetry/caller-trace.ts";
+export { formatTraceparent, parseTraceparent, TRACEPARENT } from "../wire/telemetry.ts";
 export { observed, processRecord } from "./telemetry/handlers.ts";
 export { activeTrace, withTrace } from "./telemetry/headers.ts";
 export { isObserved } from "./telemetry/instruments.ts";
 export { Operation, processing, type Subject } from "./telemetry/operation.ts";
+export { WorkSpan } from "./telemetry/work-span.ts";

@@ -2,8 +2,8 @@
  * All that a gateway may ask of one physical log. Nothing else in this package is for the gateway, except that
  * `open.ts` starts a log.
  *
- * Arguments and results are plain data, apart from the signals that end a wait and the callbacks of `tryAppend` and
- * `watch`: no objects of the index and none of its keys. Rows are never changed in place, so a caller may keep one. A
+ * Arguments and results are plain data, apart from the signals that end a wait and the callbacks of `tryAppend`,
+ * `watch` and traced reads: no objects of the index and none of its keys. Rows are never changed in place, so a caller may keep one. A
  * failure is a `WeftlogError`.
  *
  * Lookups are synchronous, and show the index at `position`. That may be behind other gateways, so a caller that
@@ -31,10 +31,12 @@ import type { AppendRequest, ReadRequest, Verdict } from "../wire/requests.ts";
 import type { Grant } from "../wire/rights.ts";
 import type { BookRow, DirectoryRow, Facts, TenantRow, TokenRow } from "./index/catalog.ts";
 import type { Command, Effect } from "./index/commands.ts";
+import type { Blame } from "./interference/meter.ts";
 import type { JudgedFrame } from "./operations/append.ts";
 import type { ListPage } from "./operations/lists.ts";
 import type { ChangeWait } from "./operations/read.ts";
 import type { FeedQuery } from "./read/changes.ts";
+import type { WaitListener } from "./read/posting-scan.ts";
 import type { TailQuery } from "./read/tail.ts";
 
 export { SYSTEM_TENANT } from "./index/catalog.ts";
@@ -42,10 +44,10 @@ export type { BookRow, DirectoryRow, StoredBookSettings, TenantRow, TokenRow } f
 export type { Command, Effect, ServiceTokens } from "./index/commands.ts";
 export { LEAP_MS } from "./index/log-index.ts";
 export { BEING_IMPORTED, noSuchTenant, noSuchToken, overQuota } from "./index/refusals.ts";
-export type { Blame } from "./interference/meter.ts";
-export { activityOf, interferenceOf } from "./interference/reports.ts";
+export type { Blame, WaitListener };
+export { activityOf, historyOf, interferenceOf } from "./interference/reports.ts";
 export type { LedgerQuestion } from "./interference/questions.ts";
-export type { NamedCharge, NamedCounts } from "./interference/ledger.ts";
+export type { NamedCharge, NamedCounts, NamedHistory } from "./interference/ledger.ts";
 export type { JudgedFrame } from "./operations/append.ts";
 export { ABANDONED } from "./operations/context.ts";
 export { PARSED_SETTINGS_FACTOR } from "./operations/lists.ts";
@@ -135,8 +137,13 @@ interface Records {
    */
   command(tenant: number, command: Command, needsSpace?: boolean): Promise<Effect>;
   /** One page as of `position`, synchronously if its records are cached. It checks no rights, and awaits no record. */
-  read(tenant: TenantRow, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page>;
-  count(tenant: TenantRow, filter: Params<"tenant.count">, signal?: AbortSignal): MaybePromise<Count>;
+  read(tenant: TenantRow, request: ReadRequest, signal?: AbortSignal, onWait?: WaitListener): MaybePromise<Page>;
+  count(
+    tenant: TenantRow,
+    filter: Params<"tenant.count">,
+    signal?: AbortSignal,
+    onWait?: WaitListener,
+  ): MaybePromise<Count>;
   /**
    * Resolves once a read that was empty at `position` is worth repeating: the book (or with none, any of the tenant's)
    * or the tenant's tokens may have changed, the time is up, the signal has aborted, or the log no longer serves.
@@ -155,8 +162,12 @@ interface Records {
   nextSlice(tenant: TenantRow, signal?: AbortSignal): Promise<void>;
   /** Tells the interference ledger that the tenant's own quota holds it back for this long. */
   noteThrottled(tenant: number, ms: number): void;
-  /** Exact: it first waits until every trim has been counted. */
-  usage(tenant: number): Promise<Omit<Usage, "quota" | "subscriptions" | "waitingBytes">>;
+  /** Whom a read has waited behind since then, worst first. It names other tenants, so it must never reach the reader. */
+  explainRead(tenant: number, sinceMs: number, shard: string | undefined): Blame[];
+  /** Tells it that the named quota has refused an append or a change. */
+  noteRefused(tenant: number, quota: string): void;
+  /** Exact: it first waits until every trim has been counted. Tags take a scan, and are 0 unless `countsTags`. */
+  usage(tenant: number, countsTags: boolean): Promise<Omit<Usage, "quota" | "subscriptions" | "waitingBytes">>;
 }
 
 /** The log's order, whichever tenants its records are of. These check no rights, and await no record. */
@@ -172,6 +183,8 @@ interface AcrossTenants {
 /** Each gives one page in the order of names as bytes. Long ones go in slices, and stop when the signal aborts. */
 interface Lists {
   listDirectory(options: ListOptions): Promise<ListPage<DirectoryRow>>;
+  /** Every tenant of this log, by id. */
+  listTenants(): Promise<TenantRow[]>;
   /** Only the books that `grant` reaches. */
   listBooks(
     tenant: TenantRow,

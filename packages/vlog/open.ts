@@ -16,7 +16,7 @@ import { backupBatches, backupEntries, backupState } from "./operations/backup.t
 import { bookInfo, countHiddenBooks, floorIfNothingToTrim, lastSeq } from "./operations/books.ts";
 import { writeCommand } from "./operations/command.ts";
 import { OperationContext, type TenantScheduler } from "./operations/context.ts";
-import { listDirectory, listTagFloors, listTokens, pageOfBooks } from "./operations/lists.ts";
+import { listDirectory, listTagFloors, listTenants, listTokens, pageOfBooks } from "./operations/lists.ts";
 import { placementVersion, requireShards, resolvePlacement } from "./operations/placement.ts";
 import { hasRecordsAfter, runQuery, waitForChange } from "./operations/read.ts";
 import { StorageQuota } from "./operations/storage-quota.ts";
@@ -124,14 +124,19 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     tryAppend: (tenant, request, grant, answer) => tryAppend(context, storageQuota, tenant, request, grant, answer),
     importRecords: (tenant, records) => importRecords(context, tenant, records),
     command: (tenant, command, needsSpace = false) => writeCommand(context, storageQuota, tenant, command, needsSpace),
-    read(tenant, request, signal) {
+    read(tenant, request, signal, onWait) {
       const query: IndexQuery = { ...request, tenant: tenant.id };
       if (request.onlyAux) query.admits = hasAux(tenant.id, request.aux!);
-      return runQuery<Page>(context, tenant, signal, (inTurn, done) => role.read(query, inTurn, done));
+      if (onWait) query.onWait = onWait;
+      return runQuery<Page>(context, tenant, signal, (inTurn, done) => role.read(query, inTurn, done), onWait);
     },
-    count: (tenant, filter, signal) =>
-      runQuery<Count>(context, tenant, signal, (inTurn, done) =>
-        role.count({ ...filter, tenant: tenant.id }, inTurn, done),
+    count: (tenant, filter, signal, onWait) =>
+      runQuery<Count>(
+        context,
+        tenant,
+        signal,
+        (inTurn, done) => role.count({ ...filter, tenant: tenant.id }, inTurn, done),
+        onWait,
       ),
     readTail: (query) => role.readTail(query),
     watch: (tenant, book, wake) => role.watchers.watch(tenant, streamKey(tenant, book.id), wake),
@@ -139,10 +144,16 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     takeTurn: (tenant) => context.takeTurn(tenant, true),
     nextSlice: (tenant, signal) => context.nextSlice(tenant, signal),
     noteThrottled: (tenant, ms) => role.meter.throttled(tenant, ms),
-    async usage(tenant) {
-      const tags = await context.recount(tenant, true);
-      const { progressBytes: _internal, producers: _byHour, ...usage } = usageOf(catalog, tenant);
-      return { ...usage, tags, producers: countProducers(catalog, tenant, index.steadyTime) };
+    noteRefused: (tenant, quota) => role.meter.ledger.refused(tenant, quota),
+    explainRead: (tenant, sinceMs, shard) => role.meter.explain(tenant, sinceMs - role.meter.ledger.unseenMs, shard),
+    async usage(tenant, countsTags) {
+      const tags = await context.recount(tenant, countsTags);
+      const { appendedRecords, appendedBytes, readBytes, storedBytes, metadataBytes, books, tokens } = usageOf(
+        catalog,
+        tenant,
+      );
+      const producers = countProducers(catalog, tenant, index.steadyTime);
+      return { storedBytes, metadataBytes, books, tokens, tags, producers, appendedRecords, appendedBytes, readBytes };
     },
 
     readAcross: (request, signal) => readAcross(context, request, signal),
@@ -152,6 +163,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
       waitForChange(context, LOG_READERS, { book: undefined, position, timeoutMs }, signal),
 
     listDirectory: (options) => listDirectory(context, options),
+    listTenants: () => listTenants(context),
     listBooks(tenant, grant, options, signal) {
       const rights = new Rights(grant);
       const { hidden, contains = "" } = options;

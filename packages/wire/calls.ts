@@ -1,6 +1,6 @@
 /** The JSON calls that a gateway answers, over HTTP and over the socket alike: their names, arguments and results. */
 import type { ChangesPage, ChangesQuery, ListedTenant } from "./changes.ts";
-import type { Activity, Interference } from "./interference.ts";
+import type { Activity, ActivityFigures, ActivityHistory, Interference } from "./interference.ts";
 import type { Placement, ResolvedPlacement } from "./placement.ts";
 import type { RecordFilter, TenantRange } from "./requests.ts";
 import type { ClusterStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "./status.ts";
@@ -47,6 +47,41 @@ export interface Usage {
   readBytes: number;
 }
 
+export interface QuotaUse {
+  quota: keyof Quota;
+  used: number;
+  limit: number;
+}
+
+export const TENANT_SORTS = ["name", "load", "quota"] as const;
+
+export interface RankingOptions extends Omit<ListOptions, "prefix"> {
+  /** Only the tenants whose names contain this, in any case. */
+  search?: string;
+  /** `name` by default. `load` is bytes in and out, with refused tenants first. `quota` is the fullest quota. */
+  sort?: (typeof TENANT_SORTS)[number];
+}
+
+export interface RankedTenant {
+  name: string;
+  log: string;
+  storedBytes: number;
+  /** Absent if it has no quota. */
+  fullest?: QuotaUse;
+  /** Absent if it is idle. */
+  activity?: ActivityFigures;
+}
+
+export interface Ranking {
+  tenants: RankedTenant[];
+  /** A rank and not a name, since the order keeps changing. */
+  next?: string;
+  /** How many tenants match the search. */
+  total: number;
+  /** The logs that did not answer. Their tenants are left out. */
+  absent: string[];
+}
+
 export interface Retention {
   seconds?: number;
   bytes?: number;
@@ -67,6 +102,16 @@ export interface BookSettings {
 
 /** A field that is given replaces the old value whole; `null` removes it. */
 export type Changes<Settings> = { [Field in keyof Settings]?: Settings[Field] | null };
+
+/** Changes single limits and keeps the others, so that it cannot undo what someone else has changed meanwhile. */
+export interface Merge {
+  quota?: Changes<Quota>;
+  /** A book that has no retention of its own starts from its tenant's. */
+  retention?: Changes<Retention>;
+}
+
+export type TenantChanges = Changes<TenantSettings> & { merge?: Merge };
+export type BookChanges = Changes<BookSettings> & { merge?: Pick<Merge, "retention"> };
 
 export interface TokenSettings {
   scopes?: Scope[];
@@ -134,6 +179,10 @@ export interface Count {
   position: number;
   /** With `cursors`, a count for each partition. */
   counts?: number[];
+  /** With `cursors`, when each partition's first match was appended, in milliseconds since 1970. 0 if it has none. */
+  times?: number[];
+  /** With `trimsAfter`, whether a later trim has removed a match. */
+  missed?: boolean;
 }
 
 /** What a token may do. */
@@ -218,13 +267,15 @@ function call<Params, Result>(effect: Call<Params, Result>["effect"]): Call<Para
 const CALLS = {
   "tenant.create": call<OfTenant & TenantSettings & { log?: string }, TenantInfo & { created: boolean }>("idempotent"),
   "tenant.get": call<OfTenant, TenantInfo>("none"),
-  "tenant.update": call<OfTenant & Changes<TenantSettings>, TenantInfo>("idempotent"),
+  "tenant.update": call<OfTenant & TenantChanges, TenantInfo>("idempotent"),
   "tenant.delete": call<OfTenant, Nothing>("once"),
   "tenant.list": call<ListOptions, { tenants: TenantInfo[]; next?: string }>("none"),
   "tenant.usage": call<OfTenant, Usage>("none"),
   "tenant.access": call<OfTenant, Access>("none"),
   /** Of one book, or across the tenant. */
-  "tenant.count": call<RecordFilter & { cursors?: number[] | undefined }, Count>("none"),
+  "tenant.count": call<RecordFilter & { cursors?: number[] | undefined; trimsAfter?: number | undefined }, Count>(
+    "none",
+  ),
   "tenant.clearAux": call<OfTenant, Nothing>("idempotent"),
   "all.access": call<Nothing, AllTenantsAccess>("none"),
   "all.changes": call<TenantRange & ChangesQuery, ChangesPage>("none"),
@@ -232,7 +283,7 @@ const CALLS = {
   "all.find": call<TenantRange & { ids: number[] }, { tenants: ListedTenant[] }>("none"),
   "book.create": call<OfBook & BookSettings, BookInfo & { created: boolean }>("idempotent"),
   "book.get": call<OfBook & AtPosition, BookInfo>("none"),
-  "book.update": call<OfBook & Changes<BookSettings>, BookInfo>("idempotent"),
+  "book.update": call<OfBook & BookChanges, BookInfo>("idempotent"),
   "book.delete": call<OfBook & { unlessAfter?: number | undefined }, Nothing>("once"),
   "book.list": call<
     OfTenant & ListOptions & AtPosition & { hidden?: boolean; contains?: string },
@@ -264,6 +315,9 @@ const CALLS = {
   "serviceToken.list": call<Omit<ListOptions, "prefix">, { tokens: ServiceTokenInfo[]; next?: string }>("none"),
   /** A tenant's token gets only its own row. */
   "activity.get": call<Nothing, Activity>("none"),
+  "activity.history": call<Nothing, ActivityHistory>("none"),
+  "activity.ofTenant": call<OfTenant, Omit<ActivityHistory, "tenants">>("none"),
+  "activity.rank": call<RankingOptions, Ranking>("none"),
   "cluster.interference": call<Nothing, Interference>("none"),
   "defaults.get": call<Nothing, Defaults>("none"),
   "defaults.update": call<Changes<Defaults>, Defaults>("idempotent"),

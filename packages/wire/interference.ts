@@ -15,9 +15,8 @@ export interface Interference {
   pairs: InterferencePair[];
 }
 
-/** One tenant's recent rates and waits. It names no other tenant, so the tenant itself may see it. */
-export interface TenantActivity {
-  tenant: string;
+/** Rates and waits over some seconds. They name no tenant, so a tenant may see its own. */
+export interface ActivityFigures {
   appendRecordsPerSecond: number;
   appendBytesPerSecond: number;
   readRecordsPerSecond: number;
@@ -29,10 +28,32 @@ export interface TenantActivity {
   throttledSeconds: number;
   /** Time that the tenant waited behind other tenants. */
   waitedSeconds: number;
+  /** Appends and changes that a quota refused. */
+  refusalsPerSecond: number;
+  /** The name of the last such quota, such as `storedBytes`. */
+  refusedBy?: string;
+}
+
+export interface TenantActivity extends ActivityFigures {
+  tenant: string;
 }
 
 /** The tenants that were active in the last `seconds`, those that moved the most bytes first. */
 export interface Activity {
   seconds: number;
   tenants: TenantActivity[];
+}
+
+export interface ActivityPoint extends ActivityFigures {
+  /** The end of the seconds that it covers, RFC 3339. */
+  time: string;
+}
+
+/** The last five minutes, of one tenant or of all together. */
+export interface ActivityHistory {
+  stepSeconds: number;
+  /** A point for each step, oldest first, and then one for the present. */
+  points: ActivityPoint[];
+  /** The tenants that appended or were refused in that time, 1,000 at most. */
+  tenants: string[];
 }

@@ -7,6 +7,8 @@ import { endOfCharacter } from "./utf8.ts";
 export const HIDDEN_MARK: string = "/$";
 /** The suffix of the hidden book that holds a Durable Stream's state. */
 export const STREAM_STATE_SUFFIX: string = "/$stream";
+/** The suffix of a store's book. */
+export const STORE_SUFFIX: string = "/$store";
 /** The tag on the first state record of a Durable Stream that can expire. */
 export const EXPIRING_TAG: string = "stream:expires";
 /** The reserved tenant that holds the books which a service's workers share: see `shared-books.ts`. */
@@ -18,15 +20,18 @@ const DOT = 0x2e;
 const DOLLAR = 0x24;
 const SLASH = 0x2f;
 
-/** A label is a tag or a key. A name must also be safe in a URL's path. A book's name may add a hidden suffix. */
-export type NameKind = "label" | "name" | "book";
+/**
+ * A label is a tag or a key. A name must also be safe in a URL's path. A book's name may add a hidden suffix, and so
+ * may an idempotency key, which lets a library keep its keys apart from the user's.
+ */
+export type NameKind = "label" | "idempotencyKey" | "name" | "book";
 
 /** Throws unless the bytes are a valid name of that kind. */
 export function checkNameBytes(kind: NameKind, field: string, bytes: Uint8Array, start: number, end: number): void {
   if (end === start) throw invalid(field, "must not be empty");
   if (end - start > MAX_NAME_BYTES) checkLongName(kind, field, bytes, start, end);
   checkCharacters(field, bytes, start, end);
-  if (kind === "label") return;
+  if (kind === "label" || kind === "idempotencyKey") return;
   if (bytes[start] === DOLLAR) throw invalid(field, 'must not start with "$", which marks the system\'s names');
   if (end - start <= 2 && bytes[start] === DOT && bytes[end - 1] === DOT) {
     throw invalid(field, `must not be "${textOf(bytes, start, end)}"`);
@@ -62,9 +67,9 @@ export function checkText(field: string, text: unknown): asserts text is string 
   if (!text.isWellFormed()) throw invalid(field, "must be well-formed Unicode");
 }
 
-/** Only a hidden book's name may be longer than `MAX_NAME_BYTES`, and only by its suffix. */
+/** Only a name with a hidden suffix may be longer than `MAX_NAME_BYTES`, and only by that suffix. */
 function checkLongName(kind: NameKind, field: string, bytes: Uint8Array, start: number, end: number): void {
-  const last = kind === "book" ? Math.min(start + MAX_NAME_BYTES, end - 2) : -1;
+  const last = kind === "book" || kind === "idempotencyKey" ? Math.min(start + MAX_NAME_BYTES, end - 2) : -1;
   for (let at = start; at <= last; at++) {
     if (bytes[at] !== SLASH || bytes[at + 1] !== DOLLAR) continue;
     if (end - start > MAX_HIDDEN_NAME_BYTES) throw tooLarge(field, MAX_HIDDEN_NAME_BYTES, "bytes");

@@ -92,6 +92,8 @@ export interface RecordFilter {
 export interface ReadRequest extends RecordFilter {
   /** Makes it a read of the log's order across these tenants. `tenant` is then `ALL_TENANTS`. */
   across?: TenantRange | undefined;
+  /** Only records with this key. Its search is bounded, so a page may have `more` and no record. */
+  key?: string | undefined;
   /** The page ends with the record that takes it past this size. */
   maxBytes?: number | undefined;
   direction?: "forward" | "backward" | undefined;
@@ -112,6 +114,8 @@ export interface ReadRequest extends RecordFilter {
   onlyAux?: boolean | undefined;
   /** In place of a range of the book, the last record of each of `tags`, short of `before`. */
   latest?: boolean | undefined;
+  /** The caller's trace, which the gateway continues if it is sampled. Not for a subscription. */
+  traceparent?: string | undefined;
 }
 
 /** The read that follows a forward page. What its first page was allowed to skip, the later ones skip too. */

@@ -38,7 +38,7 @@ const NONE_SAMPLED = "-";
 export type ClientMessage =
   | { type: "hello"; id: 0; version: number; token: string }
   | { type: "append"; id: number; request: AppendRequest }
-  | { type: "call"; id: number; name: CallName; params: unknown }
+  | { type: "call"; id: number; name: CallName; params: unknown; traceparent?: string | undefined }
   | { type: "read"; id: number; request: ReadRequest }
   | { type: "subscribe"; id: number; request: ReadRequest; creditBytes: number }
   | { type: "credit"; id: number; creditBytes: number }

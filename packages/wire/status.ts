@@ -34,6 +34,8 @@ export interface ServerStatus {
   /** For an aggregator: the orderer that it reports to, and how many messages it has sent there. */
   parent?: string;
   relayed?: number;
+  /** For a storage server that is up: how much more its disk takes before it refuses appends. */
+  roomBytes?: number;
   /** How many metalog entries it has yet to apply, over all logs. */
   lag: number;
 }

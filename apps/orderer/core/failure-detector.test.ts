@@ -1,14 +1,14 @@
 import { expect, test } from "vitest";
 import { LogState } from "../../../packages/log/state.ts";
-import { timingFor } from "../../../packages/log/timing.ts";
+import { timingAlone, timingFor } from "../../../packages/log/timing.ts";
 import { ManualHost } from "../../../testbed/manual-host.ts";
 import { FailureDetector } from "./failure-detector.ts";
 import { MAX_CHANGES } from "./leader-view.ts";
 import { joins } from "./membership.ts";
 import { DEFAULT_SETTINGS } from "./settings.ts";
 
-function listening() {
-  const [host, timing] = [new ManualHost(), timingFor()];
+function listening(timing = timingFor()) {
+  const host = new ManualHost();
   const detector = new FailureDetector(host, timing);
   const calm = {
     position: 0,
@@ -40,6 +40,23 @@ test("a new server supersedes only those last heard under its name, until they r
   host.monotonic = 3 * timing.absenceMs;
   detector.tick();
   expect([live(), detector.namesakes("a"), detector.namesakes("b")]).toEqual([[], [], []]);
+});
+
+test("in a single process a stall is not a role's silence, but a role that has ended still falls silent", () => {
+  const { host, timing, detector, hear } = listening(timingAlone());
+  const live = () => detector.live("storage-heartbeat").map(({ from }) => from);
+  hear("running", "a");
+  hear("ended", "b");
+  host.monotonic += 60_000;
+  expect(live()).toEqual(["running", "ended"]);
+  detector.tick();
+  expect(live()).toEqual(["running", "ended"]);
+  for (let beats = 0; beats < 11; beats++) {
+    hear("running", "a");
+    host.monotonic += timing.heartbeatMs;
+    detector.tick();
+  }
+  expect(live()).toEqual(["running"]);
 });
 
 test("more servers than one entry takes join over several", () => {

@@ -22,6 +22,7 @@ export class FailureDetector {
   /** Since when this orderer has run without a stall. Silence before then may have been its own fault. */
   private listeningSinceMs: number;
   private lastTickMs: number;
+  private skippedMs: number = 0;
 
   constructor(host: Host, timing: Timing) {
     this.host = host;
@@ -38,11 +39,11 @@ export class FailureDetector {
       if (before === undefined) for (const id of namesakes) this.heard.get(id)!.isSuperseded = true;
       this.named.set(name, namesakes.add(from));
     }
-    this.heard.set(from, { heartbeat, atMs: this.host.monotonicMs() });
+    this.heard.set(from, { heartbeat, atMs: this.nowMs() });
   }
 
   tick(): void {
-    const nowMs = this.host.monotonicMs();
+    const nowMs = this.nowMs();
     if (nowMs - this.lastTickMs > this.timing.detectMs / 2) {
       this.host.note("debug", "orderer stalled, so suspects nobody for now");
       this.listenAfresh();
@@ -54,11 +55,11 @@ export class FailureDetector {
 
   /** Restarts every timeout, so that nobody is suspected for `detectMs`. */
   listenAfresh(): void {
-    this.listeningSinceMs = this.host.monotonicMs();
+    this.listeningSinceMs = this.nowMs();
   }
 
   silentMs(id: string): number {
-    return this.host.monotonicMs() - Math.max(this.heard.get(id)?.atMs ?? -Infinity, this.listeningSinceMs);
+    return this.nowMs() - Math.max(this.heard.get(id)?.atMs ?? -Infinity, this.listeningSinceMs);
   }
 
   isSuspected(id: string): boolean {
@@ -68,7 +69,7 @@ export class FailureDetector {
   /** Whether a heartbeat came recently. Just after a stall, a process may be neither live nor suspected. */
   isLive(id: string): boolean {
     const heard = this.heard.get(id);
-    return heard !== undefined && this.isFresh(heard, this.host.monotonicMs());
+    return heard !== undefined && this.isFresh(heard, this.nowMs());
   }
 
   /** The storage servers heard under a name. */
@@ -82,7 +83,7 @@ export class FailureDetector {
   }
 
   live<Type extends Heartbeat["type"]>(type: Type): HeartbeatOf<Type>[] {
-    const nowMs = this.host.monotonicMs();
+    const nowMs = this.nowMs();
     const live: Heartbeat[] = [];
     for (const heard of this.heard.values()) {
       if (heard.heartbeat.type === type && this.isFresh(heard, nowMs)) live.push(heard.heartbeat);
@@ -95,6 +96,17 @@ export class FailureDetector {
     const heard = [...this.heard.values()].filter(({ heartbeat }) => heartbeat.type === type);
     const byName = new Map(heard.sort((a, b) => a.atMs - b.atMs).map(({ heartbeat }) => [heartbeat.name, heartbeat]));
     return [...byName.values()] as HeartbeatOf<Type>[];
+  }
+
+  /**
+   * The clock by which silence is measured. When a single process stalls, none of its roles can send a heartbeat, so
+   * there the clock stands still from five heartbeats after one tick until the next.
+   */
+  private nowMs(): number {
+    const { detectMs, heartbeatMs } = this.timing;
+    const nowMs = this.host.monotonicMs();
+    if (detectMs === Infinity) this.skippedMs = Math.max(this.skippedMs, nowMs - this.lastTickMs - 5 * heartbeatMs);
+    return nowMs - this.skippedMs;
   }
 
   private isFresh({ atMs, isSuperseded }: Heard, nowMs: number): boolean {

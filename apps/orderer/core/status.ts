@@ -80,7 +80,14 @@ function storageStatuses(view: LeaderView): ServerStatus[] {
   return [...state.servers.values()].map(({ id, name, zone, draining }) => {
     const server = { id, name, role: "storage" as const };
     const lag = lagOf(view, detector.last("storage-heartbeat", id)?.position);
-    return { ...server, state: stateOf(id, draining), ...(zone && { zone }), lag };
+    const roomBytes = Math.max(Math.floor(roomBytesOf(view, [id])), 0);
+    return {
+      ...server,
+      state: stateOf(id, draining),
+      ...(zone && { zone }),
+      ...(roomBytes < Number.MAX_SAFE_INTEGER && { roomBytes }),
+      lag,
+    };
   });
 }
 

@@ -95,8 +95,7 @@ export class Appender {
   /** Resolves once every append has its answer. */
   async finish(): Promise<void> {
     await this.changes.until(() => this.waitingBytes === 0);
-    for (const driver of this.drivers.values()) driver.stop();
-    this.drivers.clear();
+    for (const tenant of this.drivers.keys()) this.rest(tenant);
   }
 
   /** Drops the tenant's driver, unless it has appends under way. Gives whether it did. */
@@ -108,6 +107,16 @@ export class Appender {
     if (this.resting.size >= MAX_RESTING) this.resting.clear();
     this.resting.set(tenant, driver.outbox.marks());
     return true;
+  }
+
+  /** After `finish`: what lets another client go on under this one's producers. */
+  marksOf(tenant: string): OutboxMarks {
+    return this.resting.get(tenant) ?? [];
+  }
+
+  /** Takes over the producers of a client that has finished. Call it before the tenant's first append. */
+  resume(tenant: string, marks: OutboxMarks): void {
+    this.resting.set(tenant, marks);
   }
 
   forgetPlacement(tenant: string, book?: string): void {

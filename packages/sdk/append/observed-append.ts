@@ -2,6 +2,7 @@ import { hasCode } from "../../wire/errors.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
 import { parseTraceparent, type TraceContext, TRACEPARENT } from "../../wire/telemetry.ts";
 import type { RecordSource } from "../model/records.ts";
+import { isTracedBook, tracedCaller } from "../telemetry/caller-trace.ts";
 import { tracedHeaders } from "../telemetry/headers.ts";
 import { Send } from "../telemetry/send.ts";
 import type { AppendDriver } from "./append-driver.ts";
@@ -18,9 +19,13 @@ export function observerOf(handle: RecordSource<unknown>, records: EncodedRecord
   return Send.join(tenant, destination, records.length, book === undefined ? undefined : handle);
 }
 
-/** A library's append to hidden books gets no span. If its first record has a `traceparent`, it joins that trace. */
-function bookkeeping({ headers }: EncodedRecord): Observer {
-  const trace = parseTraceparent(headers?.[TRACEPARENT]) ?? UNSAMPLED;
+/**
+ * A library's append to hidden books gets no span. If its first record has a `traceparent`, it joins that trace, and a
+ * write to a store joins its caller's.
+ */
+function bookkeeping({ book, headers }: EncodedRecord): Observer {
+  const caller = isTracedBook(book) ? tracedCaller()?.spanContext() : undefined;
+  const trace = parseTraceparent(headers?.[TRACEPARENT]) ?? caller ?? UNSAMPLED;
   return { trace, marksRecords: false, succeeded() {}, failed() {} };
 }
 

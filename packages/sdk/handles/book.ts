@@ -1,4 +1,4 @@
-import type { BookInfo, BookSettings, Changes, Tail } from "../../wire/calls.ts";
+import type { BookInfo, BookSettings, BookChanges, Tail } from "../../wire/calls.ts";
 import { invalid, tooLarge } from "../../wire/errors.ts";
 import { MAX_AUX_BYTES } from "../../wire/limits.ts";
 import type { Appended } from "../append/core/outgoing.ts";
@@ -76,9 +76,9 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
     return this.session.query("book.get", this.address, options);
   }
 
-  /** A field that is given replaces the old value whole; `null` removes it. */
-  async update(options: Changes<BookSettings> & Abortable): Promise<BookInfo> {
-    checkFields("options", options, SETTINGS_FIELDS);
+  /** A field that is given replaces the old value whole; `null` removes it. `merge` changes single limits. */
+  async update(options: BookChanges & Abortable): Promise<BookInfo> {
+    checkFields("options", options, [...SETTINGS_FIELDS, "merge"]);
     const { signal, ...changes } = options;
     return this.invalidatingPlacement(this.session.call("book.update", { ...changes, ...this.address }, signal));
   }

@@ -1,4 +1,4 @@
-import type { Access, BookInfo, Changes, TenantInfo, TenantSettings, Usage } from "../../wire/calls.ts";
+import type { Access, BookInfo, TenantChanges, TenantInfo, TenantSettings, Usage } from "../../wire/calls.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import type { Appended } from "../append/core/outgoing.ts";
 import { checkFields } from "../internal/checks.ts";
@@ -80,9 +80,9 @@ export class Tenant extends Readable<unknown> {
     return this.session.call("tenant.usage", { tenant: this.name }, signalOf(options));
   }
 
-  /** A field that is given replaces the old value whole; `null` removes it. */
-  async update(options: Changes<TenantSettings> & Abortable): Promise<TenantInfo> {
-    checkFields("options", options, ["retention", "weight", "quota", "signal"]);
+  /** A field that is given replaces the old value whole; `null` removes it. `merge` changes single limits. */
+  async update(options: TenantChanges & Abortable): Promise<TenantInfo> {
+    checkFields("options", options, ["retention", "weight", "quota", "merge", "signal"]);
     const { signal, ...changes } = options;
     return this.session.call("tenant.update", { ...changes, tenant: this.name }, signal);
   }

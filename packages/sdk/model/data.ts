@@ -47,3 +47,7 @@ export function base64Of(bytes: Uint8Array): string {
     text += Reflect.apply(String.fromCharCode, undefined, bytes.subarray(at, at + 8192)) as string;
   return btoa(text);
 }
+
+export function bytesOfBase64(base64: string): Uint8Array {
+  return Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+}

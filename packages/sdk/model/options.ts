@@ -62,6 +62,8 @@ export interface Filter {
 }
 
 export interface Selection extends Filter, Consistency {
+  /** Only records with this key. A page searches a bounded range, so it may be empty and still have `more`. */
+  key?: string | undefined;
   onTrimmed?: "fail" | "skip" | undefined;
   /** A position. The read skips what was trimmed up to then, and fails if a later trim removes unread records. */
   trimsAfter?: number | undefined;
@@ -82,6 +84,8 @@ export interface CountOptions extends Filter, Consistency {
   limit?: number | undefined;
   /** A seq for each of up to 1,024 partitions. One pass counts each partition after its seq, up to `limit`. */
   cursors?: number[] | undefined;
+  /** A position. The count then says in `missed` whether a later trim has removed a match. */
+  trimsAfter?: number | undefined;
 }
 
 export interface PageOptions extends Selection {
@@ -124,6 +128,7 @@ export const FILTER_FIELDS: readonly string[] = [
 ];
 export const SELECTION_FIELDS: readonly string[] = [
   ...FILTER_FIELDS,
+  "key",
   "onTrimmed",
   "trimsAfter",
   "aux",

@@ -92,7 +92,7 @@ export function encodeAppend<Data>(
 function withOptions(book: string | undefined, records: EncodedRecord[], options: AppendOptions): Append {
   checkFields("options", options, APPEND_FIELDS);
   const { unless, idempotencyKey, shard, overdraft } = options;
-  if (idempotencyKey !== undefined) checkName("label", "idempotencyKey", idempotencyKey);
+  if (idempotencyKey !== undefined) checkName("idempotencyKey", "idempotencyKey", idempotencyKey);
   if (shard !== undefined) checkName("label", "shard", shard);
   if (overdraft !== undefined && !OVERDRAFTS.includes(overdraft))
     throw invalid("overdraft", 'must be "drain" or "upkeep"');

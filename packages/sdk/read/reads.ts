@@ -51,6 +51,9 @@ export async function readFirst<Data>(
   const request = Object.assign(requestFor(source, selection), { direction, limit: 1, onlyAux });
   const page = await session.read(request, selection);
   const [record] = decodeAll(await decoderOf(page, source));
+  if (record === undefined && page.more) {
+    return readFirst(session, source, { ...selection, [page.backward ? "before" : "after"]: page.cursor }, direction);
+  }
   // The gateway finds that an auxiliary value is damaged only after choosing its record. Then look further back.
   const isLost = onlyAux && record !== undefined && page.aux === undefined;
   return isLost ? readFirst(session, source, { ...selection, before: record.seq }, direction) : record;
@@ -61,10 +64,10 @@ export async function countMatches<Data>(
   source: RecordSource<Data>,
   options: CountOptions,
 ): Promise<Count> {
-  checkFields("options", options, [...FILTER_FIELDS, "limit", "cursors", ...CONSISTENCY_FIELDS]);
-  const { limit, cursors } = options;
+  checkFields("options", options, [...FILTER_FIELDS, "limit", "cursors", "trimsAfter", ...CONSISTENCY_FIELDS]);
+  const { limit, cursors, trimsAfter } = options;
   checkInteger("limit", limit, 1);
-  return session.query("tenant.count", { ...filterFor(source, options), limit, cursors }, options);
+  return session.query("tenant.count", { ...filterFor(source, options), limit, cursors, trimsAfter }, options);
 }
 
 export function readRecords<Data>(
@@ -199,9 +202,9 @@ class PageCursor<Data> {
 }
 
 function requestFor<Data>(source: RecordSource<Data>, selection: Selection): ReadRequest {
-  const { onTrimmed, trimsAfter, aux } = selection;
+  const { key, onTrimmed, trimsAfter, aux } = selection;
   checkInteger("trimsAfter", trimsAfter, 0);
-  return Object.assign(filterFor(source, selection), { onTrimmed, trimsAfter, aux, across: source.across });
+  return Object.assign(filterFor(source, selection), { key, onTrimmed, trimsAfter, aux, across: source.across });
 }
 
 function filterFor<Data>({ tenant, across, book }: RecordSource<Data>, filter: Filter): RecordFilter {

@@ -15,6 +15,7 @@ import { checkInteger } from "../internal/checks.ts";
 import { MAX_TIMER_MS, now } from "../internal/clock.ts";
 import { backoffMs, isRetryable } from "../internal/retry.ts";
 import type { Consistency } from "../model/options.ts";
+import { inReadSpan, isTracedBook, tracedCaller } from "../telemetry/caller-trace.ts";
 import { CLOSED, type GatewayConnection } from "../transport/connection.ts";
 import { exchange } from "../transport/exchange.ts";
 import { CloseHooks } from "./close-hooks.ts";
@@ -62,9 +63,11 @@ export class Session {
     params: Params<Name> & { tenant: string },
     options: Consistency,
   ): Promise<Result<Name>> {
-    return this.reading(params.tenant, options, (position) =>
-      this.callOnce(name, { ...params, position }, options.signal, true),
-    );
+    const send = (traceparent?: string): Promise<Result<Name>> =>
+      this.reading(params.tenant, options, (position) =>
+        this.callOnce(name, { ...params, position }, options.signal, true, traceparent),
+      );
+    return isTraced(params) ? inReadSpan(name.slice(name.indexOf(".") + 1), params, send) : send();
   }
 
   /** Also works while the client is closing, since the appends that it is finishing may need placements. */
@@ -72,19 +75,11 @@ export class Session {
     return this.retrying("none", undefined, () => this.callOnce("book.placements", { tenant, books }, undefined));
   }
 
-  /** Each try overwrites `position` and `waitMs` in `request`, since copying it would noticeably slow a small read. */
   read(request: ReadRequest, options: Consistency): Promise<Page> {
-    const { tenant, waitMs } = request;
-    const startedAtMs = waitMs ? now() : 0;
-    return this.reading(tenant, options, async (position) => {
-      request.position = position;
-      if (waitMs) request.waitMs = Math.max(waitMs - Math.floor(now() - startedAtMs), 0);
-      const message = { type: "read", id: 0, request } as const;
-      const { page } = await this.trackingPosition(
-        tenant,
-        exchange<"read">(this.connection, tenant, message, options.signal),
-      );
-      this.positions.saw(tenant, page.position, true);
+    if (!isTraced(request)) return this.readPage(request, options);
+    return inReadSpan("read", request, async (traceparent, span) => {
+      const page = await this.readPage({ ...request, traceparent }, options);
+      span?.setAttribute("weftlog.read.records", page.count);
       return page;
     });
   }
@@ -112,6 +107,23 @@ export class Session {
     this.connection.close();
   }
 
+  /** Each try overwrites `position` and `waitMs` in `request`, since copying it would noticeably slow a small read. */
+  private readPage(request: ReadRequest, options: Consistency): Promise<Page> {
+    const { tenant, waitMs } = request;
+    const startedAtMs = waitMs ? now() : 0;
+    return this.reading(tenant, options, async (position) => {
+      request.position = position;
+      if (waitMs) request.waitMs = Math.max(waitMs - Math.floor(now() - startedAtMs), 0);
+      const message = { type: "read", id: 0, request } as const;
+      const { page } = await this.trackingPosition(
+        tenant,
+        exchange<"read">(this.connection, tenant, message, options.signal),
+      );
+      this.positions.saw(tenant, page.position, true);
+      return page;
+    });
+  }
+
   /**
    * Runs a read with retries. If the server refuses an implicit position as stale, as after a restore or when the
    * tenant was recreated on another log, that position is dropped and the read runs again.
@@ -137,9 +149,10 @@ export class Session {
     params: Params<Name>,
     signal: AbortSignal | undefined,
     isRead: boolean = false,
+    traceparent?: string,
   ): Promise<Result<Name>> {
     const tenant = "tenant" in params ? params.tenant : "";
-    const message = { type: "call", id: 0, name, params } as const;
+    const message = { type: "call", id: 0, name, params, traceparent } as const;
     const { answer } = await this.trackingPosition(tenant, exchange<"call">(this.connection, tenant, message, signal));
     this.positions.saw(tenant, answer.position, isRead);
     return answer.result as Result<Name>;
@@ -188,4 +201,8 @@ export class Session {
       release();
     }
   }
+}
+
+function isTraced({ book }: { tenant: string; book?: string | undefined }): boolean {
+  return tracedCaller() !== undefined && isTracedBook(book);
 }

@@ -36,6 +36,8 @@ export class Operation {
       startTime: wallMsOf(this.startMs),
       attributes,
       links,
+      // The active span is that of whatever request happened to start the consumer.
+      root: name === "process",
     });
     // Only the span names the tenant. On a metric, the number of series would be unbounded.
     this.span?.setAttribute("weftlog.tenant", tenant);
@@ -53,10 +55,7 @@ export class Operation {
   }
 
   failed(error: unknown): void {
-    const type = error instanceof WeftlogError ? error.code : error instanceof Error ? error.name : "_OTHER";
-    this.span?.setAttribute("error.type", type).setStatus({ code: SpanStatusCode.ERROR });
-    if (error instanceof Error) this.span?.recordException(error);
-    this.end({ ...this.attributes, "error.type": type });
+    this.end({ ...this.attributes, "error.type": markFailed(this.span, error) });
   }
 
   private end(attributes: Attributes): void {
@@ -67,6 +66,14 @@ export class Operation {
     instruments?.duration.record((endMs - this.startMs) / 1000, attributes);
     instruments?.messages.add(this.messages, attributes);
   }
+}
+
+/** Gives the error's `error.type`. */
+export function markFailed(span: Span | undefined, error: unknown): string {
+  const type = error instanceof WeftlogError ? error.code : error instanceof Error ? error.name : "_OTHER";
+  span?.setAttribute("error.type", type).setStatus({ code: SpanStatusCode.ERROR });
+  if (error instanceof Error) span?.recordException(error);
+  return type;
 }
 
 /** Runs `handle` inside a `process` span that links to the record's trace. A synchronous result stays synchronous. */

@@ -66,10 +66,18 @@ export class Piece {
 
   /** Returns `undefined` for a hole. */
   tagsAt(slot: number): string[] | undefined {
+    return this.recordAt(slot)?.tags();
+  }
+
+  keyAt(slot: number): string | undefined {
+    return this.recordAt(slot)?.key();
+  }
+
+  private recordAt(slot: number): RecordView | undefined {
     if (this.isHole(slot)) return undefined;
     const reader = new ByteReader(this.body, this.offsets[slot]);
     record.open(this.body, reader.skip(reader.varint()), reader.at);
-    return record.tags();
+    return record;
   }
 }
 

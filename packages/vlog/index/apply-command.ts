@@ -59,8 +59,7 @@ export function applyCommand(context: FoldContext, json: string): Effect {
   if (command.type === "trim") return trim(context, book, command);
   if (command.type === "importFloor") return importFloor(context, tenant, book, command.floor, command.tag);
   if (command.type === "deleteBook") return deleteBook(context, book, command);
-  if (command.changes.retention !== undefined) reviewBook(context.catalog, context.tenant, book.id, context.seq);
-  return { book: putBook(context, { ...book, settings: changed(book.settings, command.changes) }, book) };
+  return updateBook(context, tenant, book, command);
 }
 
 /** A change of `null` removes its setting. */
@@ -144,8 +143,10 @@ function openTenant(context: FoldContext, { name, settings }: CommandOf<"openTen
   return existing.deleted ? { problem: noSuchTenant(name) } : { created: false, tenant: existing };
 }
 
-function updateTenant(context: FoldContext, tenant: TenantRow, { changes }: CommandOf<"updateTenant">): Effect {
+function updateTenant(context: FoldContext, tenant: TenantRow, { changes, merge }: CommandOf<"updateTenant">): Effect {
   const settings = changed(tenant.settings, changes);
+  if (merge?.quota) settings.quota = changed(settings.quota ?? {}, merge.quota);
+  if (merge?.retention) settings.retention = changed(settings.retention ?? {}, merge.retention);
   const [old, next] = [tenant.settings.retention, settings.retention];
   if (old?.seconds !== next?.seconds || old?.bytes !== next?.bytes)
     reviewTenant(context.catalog, tenant.id, context.seq);
@@ -238,6 +239,17 @@ function createBook(context: FoldContext, tenant: TenantRow, command: CommandOf<
   const book = { id, name, createdAt: time, settings, floor: old?.floor ?? 0, hasTagFloors: false, deleted: false };
   const inherited = book.floor > 0 && { unlisted: { floor: book.floor, trimmedAt: context.seq } };
   return { created: true, book: putBook(context, { ...book, ...inherited }, undefined) };
+}
+
+function updateBook(context: FoldContext, tenant: TenantRow, book: BookRow, command: CommandOf<"updateBook">): Effect {
+  const { changes, merge } = command;
+  const settings = changed(book.settings, changes);
+  if (merge?.retention) {
+    const inherited = book.name.includes(HIDDEN_MARK) ? undefined : tenant.settings.retention;
+    settings.retention = changed(settings.retention ?? inherited ?? {}, merge.retention);
+  }
+  if (changes.retention !== undefined || merge?.retention) reviewBook(context.catalog, tenant.id, book.id, context.seq);
+  return { book: putBook(context, { ...book, settings }, book) };
 }
 
 /**

@@ -1,5 +1,5 @@
 /** Commands are records without a body that change tenants, books and tokens. `apply-command.ts` applies them. */
-import type { Changes, Quota, TenantSettings } from "../../wire/calls.ts";
+import type { Changes, Merge, Quota, TenantSettings } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../../wire/limits.ts";
 import type { BookRow, DirectoryRow, StoredBookSettings, TenantRow, TokenRow } from "./catalog.ts";
@@ -21,13 +21,13 @@ export type Command =
   | { type: "countReads"; reads: [tenant: number, bytes: number][] }
   | ({ type: "copyServiceTokens" } & ServiceTokens)
   | { type: "openTenant"; name: string; settings: TenantSettings }
-  | { type: "updateTenant"; changes: Changes<TenantSettings> }
+  | { type: "updateTenant"; changes: Changes<TenantSettings>; merge?: Merge | undefined }
   | { type: "closeTenant" }
   | { type: "beginImport"; through: number }
   | { type: "importFloor"; book: string; floor: number; tag?: string | undefined }
   | { type: "endImport" }
   | { type: "createBook"; book: string; settings: StoredBookSettings }
-  | { type: "updateBook"; book: string; changes: Changes<StoredBookSettings> }
+  | { type: "updateBook"; book: string; changes: Changes<StoredBookSettings>; merge?: Merge | undefined }
   | { type: "deleteBook"; book: string; unlessAfter?: number | undefined; from?: string | undefined }
   | { type: "trim"; book: string; through: number; tag?: string | undefined }
   | { type: "addToken"; token: Omit<TokenRow, "createdAt">; limit?: number }

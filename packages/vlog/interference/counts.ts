@@ -9,35 +9,53 @@ export interface Counts {
   readBytes: number;
   throttledMs: number;
   waitedMs: number;
+  /** Appends and changes that a quota refused, and the name of the last such quota. */
+  refusals: number;
+  refusedBy: string | undefined;
   /** A histogram of frames' latencies, in logarithmic buckets. */
-  latencies: Record<number, number>;
+  latencies: number[];
 }
 
-const SUMS = ["appendRecords", "appendBytes", "readRecords", "readBytes", "throttledMs", "waitedMs"] as const;
-
 export function noCounts(): Counts {
-  return { appendRecords: 0, appendBytes: 0, readRecords: 0, readBytes: 0, throttledMs: 0, waitedMs: 0, latencies: {} };
+  return {
+    appendRecords: 0,
+    appendBytes: 0,
+    readRecords: 0,
+    readBytes: 0,
+    throttledMs: 0,
+    waitedMs: 0,
+    refusals: 0,
+    refusedBy: undefined,
+    latencies: [],
+  };
 }
 
 export function addCounts(sum: Counts, more: Counts): Counts {
-  for (const name of SUMS) sum[name] += more[name];
-  for (const [bucket, count] of Object.entries(more.latencies))
-    sum.latencies[Number(bucket)] = (sum.latencies[Number(bucket)] ?? 0) + count;
+  sum.appendRecords += more.appendRecords;
+  sum.appendBytes += more.appendBytes;
+  sum.readRecords += more.readRecords;
+  sum.readBytes += more.readBytes;
+  sum.throttledMs += more.throttledMs;
+  sum.waitedMs += more.waitedMs;
+  sum.refusals += more.refusals;
+  sum.refusedBy = more.refusedBy ?? sum.refusedBy;
+  more.latencies.forEach((count, bucket) => (sum.latencies[bucket] = (sum.latencies[bucket] ?? 0) + count));
   return sum;
 }
 
-export function bytesOf({ appendBytes, readBytes }: Counts): number {
-  return appendBytes + readBytes;
+/** Which tenants to keep where not all fit: those that are refused, since they move no bytes, and then the busiest. */
+export function weightOf({ appendBytes, readBytes, refusals }: Counts): number {
+  return appendBytes + readBytes + (refusals > 0 ? 2 ** 50 : 0);
 }
 
 export function countLatency({ latencies }: Counts, ms: number): void {
   const bucket = Math.round(BUCKETS_A_DOUBLING * Math.log2(Math.max(ms / SHORTEST_MS, 1)));
-  latencies[bucket] = (latencies[bucket] ?? 0) + 1;
+  while (latencies.length <= bucket) latencies.push(0);
+  latencies[bucket]!++;
 }
 
 export function latencyAt({ latencies }: Counts, quantile: number): number | undefined {
-  let left = quantile * Object.values(latencies).reduce((sum, count) => sum + count, 0);
-  // An object lists its integer keys in rising order.
-  const found = Object.entries(latencies).find(([, count]) => (left -= count) <= 0);
-  return found && SHORTEST_MS * 2 ** (Number(found[0]) / BUCKETS_A_DOUBLING);
+  let left = quantile * latencies.reduce((sum, count) => sum + count, 0);
+  const bucket = latencies.findIndex((count) => count > 0 && (left -= count) <= 0);
+  return bucket < 0 ? undefined : SHORTEST_MS * 2 ** (bucket / BUCKETS_A_DOUBLING);
 }

@@ -4,7 +4,7 @@ import { ByteWriter } from "../../wire/bytes.ts";
 import { APPENDS, wrapHeader } from "../index/frame-header.ts";
 import { InterferenceLedger } from "./ledger.ts";
 import { Meter } from "./meter.ts";
-import { activityOf, interferenceOf, MAX_ROWS } from "./reports.ts";
+import { activityOf, historyOf, interferenceOf, MAX_ROWS } from "./reports.ts";
 import { ServiceHistory } from "./service-history.ts";
 
 const MIB = 1024 * 1024;
@@ -167,6 +167,36 @@ test("gateways' rates and latencies add up, and overlapping delays by a quota co
   const rates = { appendRecordsPerSecond: near(300), appendBytesPerSecond: near(30_000), readBytesPerSecond: 0 };
   const times = { appendP50Ms: near(2), appendP99Ms: near(40), throttledSeconds: 1, waitedSeconds: 0 };
   expect(tenants).toMatchObject([{ tenant: "t1", ...rates, ...times }]);
+});
+
+test("the history has five minutes of every gateway's counts, for all tenants and for one", () => {
+  const gateways = [gateway(), gateway()];
+  const history = (only?) =>
+    historyOf(
+      gateways.map(({ ledger }) => ledger.recentHistory(MAX_ROWS, only)),
+      1e12,
+    );
+  const rates = (only?) => history(only).points.map((point) => point.appendRecordsPerSecond);
+  for (const { frame, commit, pass } of gateways) {
+    repeat(20, () => (commit(4, { frames: [frame(1, 3), frame(2, 1)] }), pass(996)));
+    repeat(10, () => (commit(4, { frames: [frame(2, 1)] }), pass(996)));
+    pass(60_000);
+  }
+  const idle = (count) => Array(count).fill(0);
+  expect(rates()).toEqual([...idle(21), 8, 8, 2, ...idle(7)]);
+  expect(rates(1)).toEqual([...idle(21), 6, 6, ...idle(8)]);
+  expect(history().points[21]).toMatchObject({ time: new Date(1e12 - 80_000).toISOString(), appendP99Ms: 4 });
+  expect([history().tenants, history(1).tenants]).toEqual([["t2", "t1"], []]);
+  for (const { pass } of gateways) pass(240_000);
+  expect([rates(), history().tenants]).toEqual([idle(31), []]);
+});
+
+test("a refused tenant is listed among any number of busier ones", () => {
+  const { ledger, frame, commit } = gateway();
+  ledger.refused(1, "storedBytes");
+  commit(1, { frames: Array.from({ length: 12_000 }, (_, index) => frame(100 + index)) });
+  const { tenants } = activityOf([ledger.recentCounts(MAX_ROWS)]);
+  expect(tenants.at(-1)).toMatchObject({ tenant: "t1", refusedBy: "storedBytes" });
 });
 
 test("a timeline that has grown coarse still answers for a long wait", () => {

@@ -3,7 +3,8 @@ import type { Resource } from "../../wire/interference.ts";
 import { ALL_TENANTS } from "../../wire/requests.ts";
 import { LOG_READERS, SYSTEM_TENANT } from "../index/catalog.ts";
 import { type Charge, Contention } from "./contention.ts";
-import { addCounts, bytesOf, type Counts, noCounts } from "./counts.ts";
+import { CountsHistory, HISTORY_STEP_MS } from "./counts-history.ts";
+import { addCounts, type Counts, noCounts, weightOf } from "./counts.ts";
 import { SlidingWindow } from "./sliding-window.ts";
 
 /** Caps the charge for one slice of work. A longer one was probably paused by the system or the garbage collector. */
@@ -25,6 +26,17 @@ export interface NamedCounts {
   tenants: [name: string, counts: Counts][];
 }
 
+export interface NamedHistory {
+  /** Steps of equal length, oldest first, and how long ago the last one ended. */
+  steps: Counts[];
+  sinceStepMs: number;
+  /** The last seconds, which may overlap the last step, and the time that they cover. */
+  recent: Counts;
+  recentMs: number;
+  /** The tenants that appended or were refused, the most recent first. None in the history of one tenant. */
+  appenders: string[];
+}
+
 export interface LedgerOptions {
   host: Pick<Host, "monotonicMs" | "later">;
   /** Returns `undefined` once the tenant is deleted. */
@@ -41,7 +53,8 @@ export class InterferenceLedger {
   private readonly host: LedgerOptions["host"];
   private readonly cpu: Contention = new Contention("cpu");
   private readonly pairs: SlidingWindow<string, Pair> = new SlidingWindow(PAIRS_WINDOW, ({ ms }) => ms);
-  private readonly counts: SlidingWindow<number, Counts> = new SlidingWindow(COUNTS_WINDOW, bytesOf);
+  private readonly counts: SlidingWindow<number, Counts> = new SlidingWindow(COUNTS_WINDOW, weightOf);
+  private readonly history: CountsHistory = new CountsHistory();
   /** For each tenant, up to when its waits and its quota's delays are counted, so that overlaps count once. */
   private readonly waitedUntil: Map<number, number> = new Map();
   private readonly throttledUntil: Map<number, number> = new Map();
@@ -51,6 +64,12 @@ export class InterferenceLedger {
   constructor({ host, nameOf }: LedgerOptions) {
     this.host = host;
     this.nameOf = (tenant) => (tenant === LOG_READERS ? ALL_TENANTS : nameOf(tenant));
+    this.counts.onStepEnd = (step) => this.history.add(step);
+  }
+
+  /** How long a request lay in a socket before it was seen: on average, half a turn of the event loop. */
+  get unseenMs(): number {
+    return this.cpu.isContended ? Math.min(this.lastTurnMs / 2, MAX_SLICE_MS) : 0;
   }
 
   countsOf(tenant: number, nowMs: number): Counts {
@@ -83,9 +102,7 @@ export class InterferenceLedger {
   /** Charges the wait of a request that was first seen at `seenMs` and has just been answered. */
   waited(victim: number, seenMs: number, nowMs: number, others: readonly Contention[]): void {
     if (victim === SYSTEM_TENANT || !(this.cpu.isContended || others.some((each) => each.isContended))) return;
-    // Before the request was seen it lay in a socket, on average for half a turn of the event loop.
-    const unseenMs = this.cpu.isContended ? Math.min(this.lastTurnMs / 2, MAX_SLICE_MS) : 0;
-    const sinceMs = advance(this.waitedUntil, victim, seenMs - unseenMs, nowMs);
+    const sinceMs = advance(this.waitedUntil, victim, seenMs - this.unseenMs, nowMs);
     for (const charge of this.explain(victim, sinceMs, nowMs, others)) {
       const key = `${victim} ${charge.culprit} ${charge.resource}`;
       this.pairs.at(nowMs, key, () => ({ ...charge, victim, ms: 0 })).ms += charge.ms;
@@ -99,6 +116,13 @@ export class InterferenceLedger {
     const nowMs = this.host.monotonicMs();
     const fromMs = advance(this.throttledUntil, tenant, nowMs, nowMs + ms);
     this.countsOf(tenant, nowMs).throttledMs += Math.max(nowMs + ms - fromMs, 0);
+  }
+
+  /** Notes that the named quota has refused an append or a change. */
+  refused(tenant: number, quota: string): void {
+    const counts = this.countsOf(tenant, this.host.monotonicMs());
+    counts.refusals++;
+    counts.refusedBy = quota;
   }
 
   /** The largest charges of the last minute, among tenants that still exist. */
@@ -125,11 +149,31 @@ export class InterferenceLedger {
         sums.set(tenant, addCounts(sums.get(tenant) ?? noCounts(), step.get(tenant)!));
     }
     const tenants: NamedCounts["tenants"] = [];
-    for (const [tenant, counts] of [...sums].sort((a, b) => bytesOf(b[1]) - bytesOf(a[1])).slice(0, limit)) {
+    for (const [tenant, counts] of [...sums].sort((a, b) => weightOf(b[1]) - weightOf(a[1])).slice(0, limit)) {
       const name = this.nameOf(tenant);
       if (name !== undefined) tenants.push([name, counts]);
     }
     return { ms: this.counts.coveredMs(nowMs), tenants };
+  }
+
+  /** The last minutes' counts of all tenants together, or of the tenant `only`. */
+  recentHistory(limit: number, only?: number): NamedHistory {
+    const nowMs = this.host.monotonicMs();
+    const [recent, appenders] = [noCounts(), new Set<number>()];
+    for (const step of this.counts.recent(nowMs)) {
+      for (const [tenant, counts] of step) {
+        if (only === undefined || tenant === only) addCounts(recent, counts);
+        if (only === undefined && counts.appendRecords + counts.refusals > 0) appenders.add(tenant);
+      }
+    }
+    if (only === undefined) this.history.addAppenders(appenders, nowMs, limit);
+    return {
+      steps: this.history.series(nowMs, only),
+      sinceStepMs: nowMs % HISTORY_STEP_MS,
+      recent,
+      recentMs: this.counts.coveredMs(nowMs),
+      appenders: [...appenders].slice(0, limit).flatMap((tenant) => this.nameOf(tenant) ?? []),
+    };
   }
 }
 

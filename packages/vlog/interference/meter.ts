@@ -153,8 +153,9 @@ export class Meter {
   private appended(frame: Submission, shard: string, resources: readonly Contention[], nowMs: number): void {
     if (!frame.isData) return;
     const counts = this.ledger.countsOf(frame.tenant, nowMs);
-    counts.appendRecords += frame.slots;
-    counts.appendBytes += frame.body.length;
+    const { holes = 0 } = frame;
+    counts.appendRecords += frame.slots - holes;
+    counts.appendBytes += frame.body.length - holes;
     countLatency(counts, nowMs - frame.arrivedMs);
     this.ledger.waited(frame.tenant, frame.arrivedMs, nowMs, resources);
     if (frame.traces !== undefined) this.blames.set(frame.traces, this.explain(frame.tenant, frame.arrivedMs, shard));

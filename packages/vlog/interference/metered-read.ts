@@ -17,13 +17,14 @@ export function meteredRead(meter: Meter, context: ReadContext, query: IndexQuer
     const arrived: typeof loaded = (pieces) => {
       if (isCached || needs.length === 0) return loaded(pieces);
       shard = meter.fetched(tenant, needs, fromMs);
+      query.onWait?.("fetch", fromMs, shard);
       meter.run(tenant, () => loaded(pieces));
     };
     context.bodies.load(needs, arrived, ...rest);
     isCached = false;
   };
   const finish: Done = (outcome) => {
-    if ("records" in outcome) meter.delivered(tenant, outcome, sinceMs, shard);
+    if ("records" in outcome && !query.isUncharged) meter.delivered(tenant, outcome, sinceMs, shard);
     done(outcome);
   };
   const host = meter.timing(tenant, context.host);

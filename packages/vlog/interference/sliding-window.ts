@@ -5,12 +5,20 @@ interface WindowSize {
   maxKeys: number;
 }
 
+export interface Step<Key, Value> {
+  startMs: number;
+  values: Map<Key, Value>;
+}
+
 /** Values by key over the recent past, kept in steps. A step expires whole, so nothing older than the span shows. */
 export class SlidingWindow<Key, Value> {
+  /** Called with each step once no more is added to it. That is noticed only when the window is next used. */
+  onStepEnd: ((step: Step<Key, Value>) => void) | undefined;
   private readonly size: WindowSize;
   private readonly weigh: (value: Value) => number;
   private readonly stepMs: number;
-  private steps: { startMs: number; values: Map<Key, Value> }[] = [];
+  private steps: Step<Key, Value>[] = [];
+  private current: Step<Key, Value> | undefined;
 
   constructor(size: WindowSize, weigh: (value: Value) => number) {
     this.weigh = weigh;
@@ -20,11 +28,11 @@ export class SlidingWindow<Key, Value> {
 
   /** The key's value in the current step. `make` creates it if there is none. */
   at(nowMs: number, key: Key, make: () => Value): Value {
-    let step = this.steps.at(-1);
+    let step = this.current;
     if (step === undefined || nowMs >= step.startMs + this.stepMs) {
       step = { startMs: nowMs - (nowMs % this.stepMs), values: new Map() };
       this.expire(nowMs);
-      this.steps.push(step);
+      this.steps.push((this.current = step));
     }
     const found = step.values.get(key);
     if (found !== undefined) return found;
@@ -46,6 +54,10 @@ export class SlidingWindow<Key, Value> {
   }
 
   private expire(nowMs: number): void {
+    if (this.current !== undefined && nowMs >= this.current.startMs + this.stepMs) {
+      this.onStepEnd?.(this.current);
+      this.current = undefined;
+    }
     this.steps = this.steps.filter(({ startMs }) => nowMs - startMs < this.size.spanMs);
   }
 

@@ -132,6 +132,7 @@ function* checkAndSubmit(
   const { refusals, release } = yield* awaited(storageQuota.reserve(tenant, admitted));
   try {
     if (!request.producer && refusals.has(0)) throw WeftlogError.from(refusals.get(0)!);
+    for (const { field } of refusals.values()) role.meter.ledger.refused(tenant.id, field!);
     const fitting = refusals.size === 0 ? admitted : admit(frame, { refusals, ...sender });
     return yield* awaited(submit(context, tenant, request, sender, fitting));
   } finally {
@@ -172,13 +173,14 @@ function frameOf(
   context: OperationContext,
   request: AppendRequest,
   { tenant, key }: Sender,
-  { slots, header, body, appends }: Admitted,
+  { slots, holes, header, body, appends }: Admitted,
   isLight: boolean,
 ): Frame {
   const producer = request.producer && key;
   const shard = request.shard ?? (request.producer ? request.target : shardOfFrame(context, tenant, request.frame));
   const traces = request.traces?.length ? request.traces : undefined;
-  return { tenant, slots, header, body, producer, shard, traces, isLight, isData: appends > 0, needsSpace: true };
+  const isData = appends > 0;
+  return { tenant, slots, holes, header, body, producer, shard, traces, isLight, isData, needsSpace: true };
 }
 
 function judgementOf(decision: Decision): Judgement {
@@ -203,7 +205,7 @@ async function producerOfKey(
   { producer, idempotencyKey, frame }: AppendRequest,
 ): Promise<FrameSender["producer"]> {
   if (producer !== undefined) throw invalid("idempotencyKey", "cannot be combined with a producer");
-  checkName("label", "idempotencyKey", idempotencyKey);
+  checkName("idempotencyKey", "idempotencyKey", idempotencyKey);
   const id = hash("sha256", idempotencyKey, "buffer").subarray(0, PRODUCER_ID_BYTES);
   const digest = await scheduler.run(tenant.name, digestOfFrame(frame));
   return { id, number: 0, digest: digest.subarray(0, PRODUCER_ID_BYTES) };

@@ -44,6 +44,15 @@ export function listDirectory(
   );
 }
 
+export async function listTenants({ catalog, scheduler }: OperationContext): Promise<TenantRow[]> {
+  const tenants: TenantRow[] = [];
+  for (const rows of catalog.tenants.slices(SLICE_ROWS)) {
+    for (const [, row] of rows) if (catalog.tenant(row.id) && row.name !== SERVICES_TENANT) tenants.push(row);
+    await scheduler.queueUp("");
+  }
+  return tenants;
+}
+
 export function pageOfBooks<Item>(
   context: OperationContext,
   tenant: TenantRow,

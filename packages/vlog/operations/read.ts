@@ -6,7 +6,7 @@ import { type Problem, problemOf } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import type { LogIndex } from "../index/log-index.ts";
 import { streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
-import type { Pacing } from "../read/posting-scan.ts";
+import type { Pacing, WaitListener } from "../read/posting-scan.ts";
 import type { OperationContext, TurnTaker } from "./context.ts";
 
 export interface ChangeWait {
@@ -21,10 +21,15 @@ export function runQuery<Found extends Page | Count>(
   tenant: TurnTaker,
   signal: AbortSignal | undefined,
   start: (inTurn: Pacing, done: (found: Found | Problem) => void) => void,
+  onWait?: WaitListener,
 ): MaybePromise<Found> {
   return context.ask((settle) =>
     start(
-      (step) => void context.nextSlice(tenant, signal).then(step, (error: unknown) => settle(problemOf(error))),
+      (step) => {
+        const sinceMs = onWait ? performance.now() : 0;
+        const resume = onWait ? (): void => (onWait("turn", sinceMs), step()) : step;
+        context.nextSlice(tenant, signal).then(resume, (error: unknown) => settle(problemOf(error)));
+      },
       (found) => ("code" in found ? settle(found) : settle(undefined, found)),
     ),
   );

@@ -4,6 +4,7 @@ import { SEEK_COST, tenantFilter, tenantsBetween, type Work, workSlice } from ".
 import { LogWindow, type OwnedRange, type Owner } from "./log-window.ts";
 import {
   type IndexQuery,
+  KEY_SEARCH_RECORDS,
   maskOf,
   partitionOfPosting,
   PostingScan,
@@ -30,6 +31,8 @@ export class LogScan {
   /** The seqs that are in no window yet lie strictly between these two. */
   after: number;
   before: number;
+  /** How many seqs its windows have spanned. */
+  searched: number = 0;
   private readonly context: ScanContext;
   private readonly query: IndexQuery;
   private readonly isWanted: (tenant: TenantRow) => boolean;
@@ -57,8 +60,13 @@ export class LogScan {
     this.partitions = partition && !isByTenant ? maskOf(partition) : undefined;
   }
 
+  /** Whether it has postings to give that lie short of `after`, or of `before` if it runs backward. */
+  get isAhead(): boolean {
+    return Boolean(this.ready?.records);
+  }
+
   get isAtEnd(): boolean {
-    return !this.ready?.records && this.after + 1 >= this.before;
+    return !this.isAhead && this.after + 1 >= this.before;
   }
 
   /** Gives the next postings, or none while it is still searching. The page has room for so many records and bytes. */
@@ -95,6 +103,7 @@ export class LogScan {
     this.pass(this.backward ? window.after + 1 : window.before - 1);
     this.ready = window;
     this.seen = { seqs: window.before - window.after - 1, records: window.records, bytes: window.bytes };
+    this.searched += this.seen.seqs;
   }
 
   private nextWindow(records: number, bytes: number): LogWindow {
@@ -107,7 +116,8 @@ export class LogScan {
     const { index: shares = 0, of = 1 } = this.query.partition ?? {};
     const fewestSeqs = (wanted * of) / [shares].flat().length;
     const bySeen = seen.seqs * Math.min(wanted / seen.records, MOST_GROWTH);
-    const seqs = Math.ceil(Math.max(fewestSeqs, bySeen));
+    const mostSeqs = this.query.key === undefined ? Infinity : KEY_SEARCH_RECORDS;
+    const seqs = Math.min(Math.ceil(Math.max(fewestSeqs, bySeen)), mostSeqs);
     return backward
       ? new LogWindow(Math.max(after, before - 1 - seqs), before, true)
       : new LogWindow(after, Math.min(before, after + 1 + seqs), false);
@@ -128,9 +138,9 @@ export class LogScan {
   }
 
   private ownerFor({ id, name }: TenantRow, after: number, before: number, partitions: Uint8Array | undefined): Owner {
-    const { book, bookPrefix, hidden, tags, direction } = this.query;
+    const { book, bookPrefix, hidden, tags, key, direction } = this.query;
     const onTrimmed = "skip";
-    const query = { tenant: id, book, bookPrefix, hidden, tags, direction, after, before, onTrimmed } as const;
+    const query = { tenant: id, book, bookPrefix, hidden, tags, key, direction, after, before, onTrimmed } as const;
     const scan = new PostingScan(this.context, query, partitions);
     const trims = new TrimRules(this.context.index.catalog, query, scan);
     trims.start();

@@ -8,7 +8,13 @@ import type { Place } from "../index/places.ts";
 import { noSuchBook, noSuchTenant, trimmed } from "../index/refusals.ts";
 import { LogScan } from "./log-scan.ts";
 import type { OwnedRange, Owner } from "./log-window.ts";
-import { type IndexQuery, type PostingRange, type ReadContext, PostingScan } from "./posting-scan.ts";
+import {
+  type IndexQuery,
+  KEY_SEARCH_RECORDS,
+  type PostingRange,
+  type ReadContext,
+  PostingScan,
+} from "./posting-scan.ts";
 import { TrimRules } from "./trims.ts";
 
 export type { IndexQuery };
@@ -63,6 +69,8 @@ class PageRead {
   private lastMatch: OwnedMatch | undefined;
   private bytes: number = 0;
   private steps: number = 0;
+  /** Of the records that were loaded because their key has the hash of the wanted one. */
+  private collidingBytes: number = 0;
 
   constructor(context: ReadContext, query: IndexQuery, done: (page: PageOutcome) => void) {
     this.context = context;
@@ -137,7 +145,7 @@ class PageRead {
    * full.
    */
   private extend(match: OwnedMatch, sizes: readonly number[], from: number, count: number, bytes: number): number {
-    if (match.book.hasTagFloors || match.owner.scan.timeline.origin(match.seq) !== undefined) return 0;
+    if (this.needsBody(match) || match.owner.scan.timeline.origin(match.seq) !== undefined) return 0;
     const end = Math.min(sizes.length, from + match.place.slots - match.slot - 1);
     for (let at = from; at < end && !this.isFull(count + match.count, bytes + match.size); at++) {
       match.count++;
@@ -146,10 +154,13 @@ class PageRead {
     return match.count - 1;
   }
 
+  /** Only a record's body tells whether all its tags were trimmed, or whether it has the key and not just its hash. */
+  private needsBody({ book }: Match): boolean {
+    return book.hasTagFloors || this.query.key !== undefined;
+  }
+
   private deliverFull(matches: OwnedMatch[], extra: OwnedMatch): void {
-    // Where tags were trimmed, only a record's body tells whether it is alive. So `extra` proves no more matches yet.
-    if (!extra.book.hasTagFloors && !matches.some(({ book }) => book.hasTagFloors))
-      return this.deliver(matches, "more");
+    if (!this.needsBody(extra) && !matches.some((match) => this.needsBody(match))) return this.deliver(matches, "more");
     this.scan.pass(orderOf(extra));
     this.deliver([...matches, extra], "unknown");
   }
@@ -190,7 +201,7 @@ class PageRead {
       return this.giveUp();
     }
     this.out.reserve(beyond === "unknown" && this.out.count === 0 ? this.forecast(bytes, matches) : bytes);
-    const isShare = this.query.partition !== undefined;
+    const isShare = (this.query.partition ?? this.query.key) !== undefined;
     this.context.bodies.load(
       needs,
       (pieces) => {
@@ -201,10 +212,18 @@ class PageRead {
         );
         if (typeof isCutShort === "object") return this.done(isCutShort);
         if (isCutShort || beyond !== "unknown") return this.finish(isCutShort || beyond === "more");
+        if (this.hasSearchedEnough()) return this.finish(true, backward ? this.scan.before : this.scan.after);
         this.context.host.later(() => this.step());
       },
       { tenant: this.query.tenant, isShare },
     );
+  }
+
+  /** Whether a read by key should end its page here, with a cursor that says how far it has searched. */
+  private hasSearchedEnough(): boolean {
+    const { scan } = this;
+    if (this.query.key === undefined || (scan instanceof LogScan && scan.isAhead)) return false;
+    return scan.searched >= KEY_SEARCH_RECORDS || this.collidingBytes >= MAX_PAGE_BYTES;
   }
 
   private namesBytes(matches: OwnedMatch[]): number {
@@ -249,13 +268,17 @@ class PageRead {
     this.lastDelivered = order + count - 1;
   }
 
-  /** `undefined` for a dead record that the read may pass over. */
+  /** `undefined` for a record that the read may pass over: a dead one, or one of another key. */
   private checkRecord(
-    { seq, book, owner }: OwnedMatch,
+    { seq, size, book, owner }: OwnedMatch,
     piece: Piece,
     slot: number,
   ): "alive" | Problem | Reclaimed | undefined {
     if (piece.isHole(slot)) return this.explainHole(owner, seq, book, piece.reclaimedAt);
+    if (this.query.key !== undefined && piece.keyAt(slot) !== this.query.key) {
+      this.collidingBytes += size;
+      return undefined;
+    }
     const tags = book.hasTagFloors ? piece.tagsAt(slot) : undefined;
     return tags !== undefined && owner.trims.isTrimmedByTags(seq, book, tags)
       ? owner.trims.tagLoss(seq, book, tags)
@@ -281,12 +304,12 @@ class PageRead {
     this.done({ cursor, position, more: true, backward, count: 0, records: NO_BYTES });
   }
 
-  private finish(more: boolean): void {
+  private finish(more: boolean, cursor: number = this.cursor(more)): void {
     const { out } = this;
     const { position, backward } = this.scan;
     const hasTenants = this.owner === undefined || undefined;
     const records = out.finish();
-    this.done({ cursor: this.cursor(more), position, more, backward, count: out.count, records, hasTenants });
+    this.done({ cursor, position, more, backward, count: out.count, records, hasTenants });
   }
 
   private cursor(more: boolean): number {

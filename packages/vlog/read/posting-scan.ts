@@ -1,7 +1,7 @@
 import type { Host } from "../../log/ports.ts";
 import type { LogState } from "../../log/state.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
-import { hashSeq, type Partition, partitionOfHash } from "../../wire/partition.ts";
+import { hashSeq, hashText, type Partition, partitionOfHash } from "../../wire/partition.ts";
 import type { ReadRequest } from "../../wire/requests.ts";
 import type { BodyCache } from "../cache/body-cache.ts";
 import type { BookRow } from "../index/catalog.ts";
@@ -16,6 +16,8 @@ const STEP_POSTINGS = 16_384;
 const STEP_SEEN = 8 * STEP_POSTINGS;
 /** The same, and how many bytes of records it gives, while other tenants wait for their turn. */
 export const SHORT_STEP = { postings: 512, seen: 8192, bytes: 128 * 1024 };
+/** A page of a read by key ends once it has searched this many records, since a key may be anywhere or nowhere. */
+export const KEY_SEARCH_RECORDS: number = STEP_SEEN;
 
 export interface IndexQuery extends Omit<ReadRequest, "tenant" | "waitMs" | "idleWaitMs" | "position"> {
   /** `LOG_READERS` for a read across tenants. */
@@ -24,7 +26,11 @@ export interface IndexQuery extends Omit<ReadRequest, "tenant" | "waitMs" | "idl
   cursors?: number[] | undefined;
   /** If given, only the seqs for which it is true can match. */
   admits?: ((seq: number) => boolean) | undefined;
+  onWait?: WaitListener | undefined;
 }
+
+/** Hears of each wait of a traced read as it ends: for a turn on the event loop, or for a fetch from a shard. */
+export type WaitListener = (stage: "turn" | "fetch", sinceMs: number, shard?: string) => void;
 
 /** Calls back when the tenant may take the next step of a read, or never if the read is to stop. */
 export type Pacing = (step: () => void) => void;
@@ -60,6 +66,8 @@ export class PostingScan {
   after: number;
   before: number;
   isAtEnd: boolean = false;
+  /** How many postings it has passed, wanted or not. */
+  searched: number = 0;
   /** The shard of the batch that `placeOf` found last, unless its segment was dropped. */
   shard: string | undefined;
   private readonly index: LogIndex;
@@ -68,6 +76,7 @@ export class PostingScan {
   private readonly most: typeof SHORT_STEP;
   /** For each partition, 1 if it is wanted. */
   private readonly partitions: Uint8Array | undefined;
+  private readonly keyHash: number | undefined;
   /** Across a tenant: the books met in this step, `undefined` for those that the query leaves out. */
   private readonly books: Map<number, BookRow | undefined> = new Map();
   private place: Place | undefined;
@@ -88,13 +97,14 @@ export class PostingScan {
     this.book = query.book === undefined ? undefined : index.catalog.book(query.tenant, query.book);
     this.timeline = new TenantTimeline(index, query.tenant);
     this.partitions = partitions;
+    this.keyHash = query.key === undefined ? undefined : hashText(query.key);
     const sinceSeq = query.since === undefined ? 0 : this.timeline.lastBefore(query.since, this.position);
     this.after = Math.max(query.after ?? 0, sinceSeq);
     this.before = Math.min(query.before ?? Infinity, this.position + 1);
   }
 
   /**
-   * Gives the next postings of the wanted partitions, `wanted` at most. Each tag's scan also stops one posting past
+   * Gives the next postings of the wanted partitions and key hash, `wanted` at most. Each tag's scan also stops one posting past
    * `wantedBytes`. `keeps` filters the postings that were found under a tag. With `"runs"` in its place, a forward scan
    * of one stream joins adjacent postings into a range.
    */
@@ -160,7 +170,7 @@ export class PostingScan {
     mostSeen: number,
     joins: boolean,
   ): { found: PostingRange[]; reached: number } {
-    const { after, before, backward, partitions } = this;
+    const { after, before, backward, partitions, keyHash: wantedHash } = this;
     const stream = streamKey(this.query.tenant, this.book?.id ?? WHOLE_TENANT, keyOfName(tag));
     const { admits } = this.query;
     const found: PostingRange[] = [];
@@ -173,7 +183,7 @@ export class PostingScan {
     this.index.postings.scan({ stream, after, before, backward }, (seq, size, keyHash, book) => {
       const isInPartition =
         partitions === undefined || partitions[partitionOfPosting(seq, keyHash, partitions.length)] === 1;
-      const isWanted = isInPartition && (admits === undefined || admits(seq));
+      const isWanted = isInPartition && (wantedHash ?? keyHash) === keyHash && (admits === undefined || admits(seq));
       const isLast = isWanted && (++count >= limit || bytes >= maxBytes);
       if (isWanted) {
         if (joins && seq === nextSeq && book === run?.book) (run.following ??= []).push(size);
@@ -185,6 +195,7 @@ export class PostingScan {
       reached = seq;
       return false;
     });
+    this.searched += seen;
     return { found, reached };
   }
 }

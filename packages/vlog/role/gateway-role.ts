@@ -179,12 +179,13 @@ export class GatewayRole implements Role {
   }
 
   submit(frame: Frame, answer: (decision: Decision) => void): void {
-    const { tenant, slots, header, body, producer, shard, isData, isLight, needsSpace, traces } = frame;
+    const { tenant, slots, holes, header, body, producer, shard, isData, isLight, needsSpace, traces } = frame;
     if (needsSpace && this.isDiskFull) return this.options.host.soon(() => answer({ problem: DISK_FULL }));
     const arrivedMs = this.options.host.monotonicMs();
     this.writer.submit({
       tenant,
       slots,
+      holes,
       header,
       body,
       producer,

@@ -50,6 +50,8 @@ export interface Admitted extends BatchPart {
   appends: number;
   /** The appends that the gateway itself refuses. They are in the header as stubs, and in the body as holes. */
   stubs: AppendRefusal[];
+  /** How many records those have. Each is a hole of one byte. */
+  holes: number;
   /** The appends that ask for an overdraft. Only the gateway's quotas use this, so it is not in the header. */
   overdrafts?: Map<number, Overdraft> | undefined;
 }
@@ -128,6 +130,7 @@ class Admission {
   /** For each problem's JSON, the first append that has it. Later stubs refer to that append. */
   private firstStubs: Map<string, number> | undefined;
   private overdrafts: Map<number, Overdraft> | undefined;
+  private holes: number = 0;
   private tags: number = 0;
   private conditions: number = 0;
   private pieceStart: number;
@@ -156,7 +159,7 @@ class Admission {
     const rest = records === 0 ? ONE_HOLE : this.frame.subarray(this.pieceStart);
     const body = pieces.length === 0 ? rest : Buffer.concat([...pieces, rest]);
     const header = wrapHeader(sender.tenant, slots, content.bytes, content.length);
-    return { slots, header, body, appends: sections.appends, stubs, overdrafts: this.overdrafts };
+    return { slots, header, body, appends: sections.appends, stubs, holes: this.holes, overdrafts: this.overdrafts };
   }
 
   private admitNames(): void {
@@ -203,6 +206,7 @@ class Admission {
     Error.stackTraceLimit = 0;
     this.pieces.push(this.frame.subarray(this.pieceStart, bodyStart), new Uint8Array(records));
     this.pieceStart = body.at;
+    this.holes += records;
     return records;
   }
 

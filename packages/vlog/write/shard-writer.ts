@@ -36,6 +36,8 @@ export const SEGMENT_LIMITS: SegmentLimits = { bytes: 256 * 1024 * 1024, batches
 export interface Frame extends BatchPart {
   /** Whether it has a client's records. Only such frames count in the tenant's activity. */
   isData?: boolean | undefined;
+  /** How many of its slots are for records that the gateway refused. */
+  holes?: number | undefined;
   /** It is small, and its tenant had little in flight. Its time is not counted towards its tenant's load. */
   isLight?: boolean | undefined;
   /** Whether a full disk refuses it. Only what frees space, and the system's bookkeeping, may use the reserve. */
