@@ -1,5 +1,5 @@
 /**
- * Lists and describes services of every kind, for the gateway and the CLI. They import it lazily, since it loads RxJS,
+ * Lists, describes and rewinds services, for the gateway and the CLI. They import it lazily, since it loads RxJS,
  * the SDK and the libraries.
  */
 import type { Client } from "../index.ts";
@@ -8,7 +8,7 @@ import { describeFunction, functions } from "./functions/all-tenants-functions.t
 import { queue } from "./queue/all-tenants-queue.ts";
 import { checkDescribeOptions, type DescribeServiceOptions, type ServiceDescription } from "./service/describe.ts";
 import { reachOf, type ServiceIdentity } from "./service/service-book.ts";
-import { consumerGroup, processor } from "./streams/index.ts";
+import { consumerGroup, processor, type RewindOptions } from "./streams/index.ts";
 
 export { COUNTS_AT_ONCE } from "./service/describe.ts";
 export { listServices } from "./service/listing.ts";
@@ -38,4 +38,13 @@ export async function describeAnyService(
   checkName("name", "function", served);
   checkDescribeOptions(options);
   return describeFunction(await reachOf(all, options.signal), name, served, options);
+}
+
+export function rewindService(
+  client: Client,
+  { name, book, bookPrefix, tenantPrefix: prefix, log }: Omit<ServiceAddress, "kind" | "function">,
+  options: RewindOptions,
+): Promise<{ tenants: number }> {
+  const all = client.allTenants({ prefix, log });
+  return consumerGroup(book === undefined ? all : all.book(book), name, { bookPrefix }).rewind(options);
 }

@@ -18,3 +18,8 @@ export function appBookName(app: string): string {
 export function functionQueueName(app: string, name: string): string {
   return `${appBookName(app)}/${escapeName(name)}`;
 }
+
+/** `owner` is the book of a queue or an app, and deleting it deletes this one. */
+export function scheduleBookName(owner: string): string {
+  return `${owner}${HIDDEN_MARK}schedules`;
+}

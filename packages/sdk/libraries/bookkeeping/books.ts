@@ -15,14 +15,22 @@ export async function ensureBook(book: Book, signal: AbortSignal | undefined): P
   }
 }
 
+/** Whether a book is missing. A missing tenant is `not_found` too, but names no book. */
+export function isMissingBook(error: unknown): boolean {
+  return hasCode(error, "not_found") && error.details.book !== undefined;
+}
+
 /** Refuses what a library did not write, or wrote in a format that this release does not know. */
 export function checkFormat(book: string, found: unknown, known: number): void {
   if (typeof found === "number" && found >= 1 && found <= known) return;
-  const reason =
-    typeof found === "number" && found > known
-      ? `has format ${found}, and this release of weftlog knows only ${known}: upgrade it`
-      : "holds something that its library did not write: delete it, or use another name";
+  if (typeof found !== "number" || !(found > known)) throw foreignContent(book);
+  const reason = `has format ${found}, and this release of weftlog knows only ${known}: upgrade it`;
   throw new WeftlogError("invalid", `book ${JSON.stringify(book)} ${reason}`, { book });
+}
+
+export function foreignContent(book: string): WeftlogError {
+  const reason = "holds something that its library did not write: delete it, or use another name";
+  return new WeftlogError("invalid", `book ${JSON.stringify(book)} ${reason}`, { book });
 }
 
 /** Makes a name fit to be a part of a book's name. Without a `$`, it cannot pass for another library's hidden book. */

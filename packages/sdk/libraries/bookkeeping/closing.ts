@@ -1,5 +1,6 @@
 import { linkedAbort } from "../../../primitives/abort.ts";
 import type { Tenant } from "../../index.ts";
+import { outsideTrace } from "../../internal.ts";
 
 /** Runs a worker that the signal or the client's `close` stops. `close` waits for it. */
 export async function untilClosed(
@@ -9,7 +10,7 @@ export async function untilClosed(
 ): Promise<void> {
   tenant.closing.throwIfAborted();
   const { controller, release } = linkedAbort(signal, tenant.closing);
-  const ended = run(controller);
+  const ended = outsideTrace(() => run(controller));
   const forget = tenant.beforeClose(() => ended.catch(() => {}));
   return ended.finally(() => {
     release();

@@ -11,7 +11,8 @@ export interface ReplayBase {
 
 export interface Replayer {
   part(bytes: Uint8Array): void;
-  change(record: LogRecord): void;
+  /** It may give a promise, to pause the replay. */
+  change(record: LogRecord): Promise<void> | void;
 }
 
 /** Replays the snapshot, then every later change that has been acknowledged. Gives the seq that it reached. */
@@ -25,7 +26,10 @@ export async function replay(
   if (snapshot !== undefined) for await (const part of readSnapshot(book, snapshot, signal)) replayer.part(part);
   let cursor = after;
   for await (const page of book.pages({ tag: changesTag, after, onTrimmed: "fail", linearizable: true, signal })) {
-    for (const record of page.records) replayer.change(record);
+    for (const record of page.records) {
+      const pause = replayer.change(record);
+      if (pause instanceof Promise) await pause;
+    }
     cursor = page.cursor;
   }
   return cursor;

@@ -2,10 +2,12 @@ import { linkedAbort } from "../../../primitives/abort.ts";
 import { type AllTenants, type Tenant, WeftlogError } from "../../index.ts";
 import { checkFields, checkInteger, checkName, invalid } from "../../internal.ts";
 import { appBookName, functionQueueName } from "../bookkeeping/book-names.ts";
+import { worstOf } from "../membership/health.ts";
 import { checkMemberOptions } from "../membership/member.ts";
 import type { Visit, VisitWork } from "../pool/visit.ts";
 import { queueLag, queueService } from "../queue/all-tenants-queue.ts";
 import {
+  byTrouble,
   checkDescribeOptions,
   DEFAULT_LISTED,
   describeService,
@@ -16,12 +18,19 @@ import { servicesUnder } from "../service/listing.ts";
 import { isAllTenants, poolOf } from "../service/options.ts";
 import { type Reach, reachOf, ServiceBook, type ServiceDefinition } from "../service/service-book.ts";
 import { runService } from "../service/worker.ts";
-import { App } from "./app.ts";
-import type { Handlers } from "./call.ts";
+import { App } from "./core/app.ts";
 import { Functions } from "./functions.ts";
-import { ReplayMismatches } from "./replay-mismatches.ts";
-import { sweepIfDue } from "./sweep.ts";
-import { checkServe, DEFAULT_SERVE_CONCURRENCY, FunctionWorker, type ServeOptions, type Worker } from "./worker.ts";
+import type { Handlers } from "./worker/call.ts";
+import { ReplayMismatches } from "./worker/replay-mismatches.ts";
+import type { ServedFunctions } from "./worker/served.ts";
+import { sweepIfDue } from "./worker/sweep.ts";
+import {
+  checkServe,
+  DEFAULT_SERVE_CONCURRENCY,
+  FunctionWorker,
+  type ServeOptions,
+  type Worker,
+} from "./worker/worker.ts";
 
 export interface FunctionsOptions {
   /** How long this handle's workers keep a finished invocation, and so its id. 86,400 by default. */
@@ -29,8 +38,16 @@ export interface FunctionsOptions {
 }
 
 /** A handle on an app: one tenant's, or the app of that name in all tenants. Making the handle sends no request. */
-export function functions(all: AllTenants, name: string, options?: FunctionsOptions): AllTenantsFunctions;
-export function functions(tenant: Tenant, name: string, options?: FunctionsOptions): Functions;
+export function functions<Served extends ServedFunctions<Served> = Handlers>(
+  all: AllTenants,
+  name: string,
+  options?: FunctionsOptions,
+): AllTenantsFunctions<Served>;
+export function functions<Served extends ServedFunctions<Served> = Handlers>(
+  tenant: Tenant,
+  name: string,
+  options?: FunctionsOptions,
+): Functions<Served>;
 export function functions(
   source: Tenant | AllTenants,
   name: string,
@@ -48,7 +65,7 @@ export function functions(
  * The apps of one name in all tenants. Invocations are started and looked up through a tenant's handle. Each function is
  * a service of its own, since workers may serve different functions. A worker's functions share one pool.
  */
-export class AllTenantsFunctions {
+export class AllTenantsFunctions<Served extends ServedFunctions<Served> = Handlers> {
   readonly name: string;
   private readonly all: AllTenants;
   private readonly keepMs: number;
@@ -60,7 +77,8 @@ export class AllTenantsFunctions {
   }
 
   /** Runs these functions for every tenant, in fair turns, until the worker or the client is closed. */
-  async serve(handlers: Handlers, options: ServeOptions = {}): Promise<Worker> {
+  async serve(served: Partial<Served>, options: ServeOptions = {}): Promise<Worker> {
+    const handlers = served as Handlers;
     checkServe(handlers, options, true);
     checkMemberOptions(options);
     const { concurrency = DEFAULT_SERVE_CONCURRENCY, leaseMs, member, signal } = options;
@@ -96,6 +114,7 @@ export class AllTenantsFunctions {
     const reach = await reachOf(this.all, signal);
     const whole: ServiceDescription = {
       name: this.name,
+      health: "caught_up",
       members: [],
       behind: [],
       setAside: [],
@@ -110,6 +129,7 @@ export class AllTenantsFunctions {
       if (name === undefined || tenantPrefix !== reach.tenantPrefix || log !== this.all.log) continue;
       const part = await describeFunction(reach, this.name, name, options);
       isServed = true;
+      whole.health = worstOf([whole.health, part.health]);
       whole.members.push(...part.members.map((each) => ({ ...each, function: name })));
       whole.behind.push(...part.behind.map((each) => ({ ...each, function: name })));
       whole.setAside.push(...part.setAside.map((each) => ({ ...each, function: name })));
@@ -122,7 +142,7 @@ export class AllTenantsFunctions {
         "not_found",
         `app ${JSON.stringify(this.name)} has never been served across these tenants`,
       );
-    const behind = whole.behind.sort((a, b) => b.lag - a.lag).slice(0, limit);
+    const behind = whole.behind.sort(byTrouble).slice(0, limit);
     return { ...whole, behind, setAside: whole.setAside.slice(0, limit) };
   }
 

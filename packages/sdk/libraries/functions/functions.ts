@@ -1,55 +1,64 @@
 import { unlessAborted, within } from "../../../primitives/abort.ts";
-import { type Abortable, type LogRecord, type Tenant, WeftlogError } from "../../index.ts";
-import { checkFields, hasCode } from "../../internal.ts";
+import type { Abortable, Tenant } from "../../index.ts";
+import { checkFields, checkInteger, invalid, signalOf } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
-import { randomId } from "../bookkeeping/ids.ts";
-import { App } from "./app.ts";
-import type { Handlers } from "./call.ts";
-import { type Failure, FunctionError } from "./failure.ts";
 import {
-  type EndEntry,
-  type Handoff,
-  idTag,
-  type InvocationHeader,
-  runTag,
-  type StartEntry,
-  storedIn,
-  type TenantRecord,
-  ticketTag,
-} from "./records.ts";
-import { asLogged, checkLabel } from "./values.ts";
-import { type ServeOptions, startWorker, type Worker } from "./worker.ts";
-
-export interface StartOptions extends Abortable {
-  /** Starting again with the same id joins the first invocation. Random by default. */
-  id?: string | undefined;
-  /** The function's `call.book`. By default the book of the app's name. */
-  book?: string | undefined;
-}
+  resultOfInvocation,
+  startAndWait,
+  startInvocation,
+  type StartOptions,
+  tracedStart,
+  untilEnded,
+} from "./calling.ts";
+import { App } from "./core/app.ts";
+import { findHead, type Head, readJournal, requireHead } from "./core/lookup.ts";
+import type { FunctionSchedule, FunctionScheduleOptions } from "./core/schedules.ts";
+import { asLogged, checkLabel } from "./core/values.ts";
+import { cancelInvocation, sendSignal } from "./operating/control.ts";
+import { type CallHistory, historyOf, type InvocationDescription } from "./operating/history.ts";
+import {
+  checkFilter,
+  type InvocationFilter,
+  type InvocationPage,
+  invocationPage,
+  MAX_LISTED_INVOCATIONS,
+} from "./operating/listing.ts";
+import { retryInvocation } from "./operating/retry.ts";
+import { explainedStatuses, type Status, statusOf } from "./operating/status.ts";
+import { stuckPage } from "./operating/stuck.ts";
+import type { Handlers } from "./worker/call.ts";
+import type { InputAnd, ResultOf, ServedFunctions, UndeclaredName } from "./worker/served.ts";
+import { type ServeOptions, startWorker, type Worker } from "./worker/worker.ts";
 
 export interface StatusOptions extends Abortable {
   /** How long to wait for a pending invocation to finish. */
   waitMs?: number | undefined;
+  /** Leaves out what a pending invocation is waiting for, which takes further reads. */
+  brief?: boolean | undefined;
 }
 
-export interface Status {
-  id: string;
-  function: string;
-  book: string;
-  state: "pending" | "succeeded" | "failed";
-  /** RFC 3339, by the caller's clock. */
-  startedAt: string;
-  /** RFC 3339, in log time. */
-  finishedAt?: string;
-  result?: unknown;
-  /** Why it failed. While it is pending: how the workers' code differs from its journal, if it does. */
-  error?: Failure;
+export interface ListInvocationsOptions extends InvocationFilter, Abortable {
+  /** The most statuses to give. */
+  limit?: number | undefined;
 }
 
-const START_FIELDS = ["id", "book", "signal"];
+export interface CancelOptions extends Abortable {
+  /** Ends the invocation and its children at once, with no clean-up. */
+  force?: boolean | undefined;
+}
 
-/** A handle on an app, which is a set of named functions. Making the handle sends no request. */
-export class Functions {
+export interface RetryInvocationOptions extends Abortable {
+  /** After a `RetryError`: makes the calls that may be ones which have finished. */
+  force?: boolean | undefined;
+}
+
+export interface SignalOptions extends Abortable {
+  /** The invocation ignores a later signal of the same name with the same key. */
+  idempotencyKey?: string | undefined;
+}
+
+/** A handle on an app, which is a set of named functions. `Served` is the type of the object that holds them. */
+export class Functions<Served extends ServedFunctions<Served> = Handlers> {
   readonly name: string;
   private readonly app: App;
   private readonly keepMs: number;
@@ -61,145 +70,139 @@ export class Functions {
   }
 
   /** Runs these functions in this process, until the worker or the client is closed. */
-  serve(handlers: Handlers, options: ServeOptions = {}): Promise<Worker> {
-    return startWorker(this.app, handlers, options, this.keepMs);
+  serve(handlers: Partial<Served>, options: ServeOptions = {}): Promise<Worker> {
+    return startWorker(this.app, handlers as Handlers, options, this.keepMs);
   }
 
   /** Resolves once the invocation is durable. It runs when a worker serves its function. */
+  start<Name extends keyof Served & string>(
+    name: Name,
+    ...rest: InputAnd<Served[Name], StartOptions>
+  ): Promise<{ id: string; created: boolean }>;
   async start(name: string, input?: unknown, options: StartOptions = {}): Promise<{ id: string; created: boolean }> {
-    checkFields("options", options, START_FIELDS);
-    const { id = randomId() + randomId(), book = this.name, signal } = options;
-    const attempt = async (): Promise<boolean> => {
-      const { start, records } = await this.app.prepare({ id, function: name, book, input });
-      return this.append(start, records, signal);
-    };
-    const created = await unlessAborted(signal, attempt).catch((error: unknown) => {
-      if (!hasCode(error, "not_found")) throw error;
-      this.app.forgetBooks();
-      return unlessAborted(signal, attempt);
-    });
-    return { id, created };
+    return tracedStart(this.app, "start", name, options, (full) => startInvocation(this.app, name, input, full));
   }
 
   /** Starts an invocation and waits for its result. The signal stops the waiting, and not the invocation. */
-  async invoke<Result = unknown>(name: string, input?: unknown, options: StartOptions = {}): Promise<Result> {
-    checkFields("options", options, START_FIELDS);
-    const { id = randomId() + randomId(), signal } = options;
-    // The input is copied now, so the caller may change it during the awaits below.
-    const copy = asLogged("input", input);
-    signal?.throwIfAborted();
-    const watch = this.app.ends.watch(id);
-    try {
-      // Before the app's first start there is no book to watch. The result is then looked up, as for a repeated id.
-      await unlessAborted(signal, () => watch.ready.catch(() => {}));
-      const { created } = await this.start(name, copy, { ...options, id });
-      const end = created ? await unlessAborted(signal, () => watch.ended) : undefined;
-      return end === undefined ? await this.result(id, { signal }) : resultOf(statusOf(end));
-    } finally {
-      watch.stop();
-    }
+  invoke<Result = unknown>(name: UndeclaredName<Served>, input?: unknown, options?: StartOptions): Promise<Result>;
+  invoke<Name extends keyof Served & string>(
+    name: Name,
+    ...rest: InputAnd<Served[Name], StartOptions>
+  ): Promise<ResultOf<Served[Name]>>;
+  async invoke(name: string, input?: unknown, options: StartOptions = {}): Promise<unknown> {
+    return tracedStart(this.app, "invoke", name, options, (full) => startAndWait(this.app, name, input, full));
   }
 
   /** Gives `undefined` for an id that was never started, or has been trimmed. */
   async status(id: string, options: StatusOptions = {}): Promise<Status | undefined> {
-    checkFields("options", options, ["waitMs", "signal"]);
+    checkFields("options", options, ["waitMs", "brief", "signal"]);
     checkDuration("waitMs", options.waitMs, 0);
     const { waitMs = 0, signal } = options;
-    const status = await this.lookUp(id, signal, true);
-    if (status?.state !== "pending" || waitMs === 0) return status;
-    const waiting = new AbortController();
-    const finished = unlessAborted(signal, () => this.finished(id, waiting.signal));
-    return within(waitMs, finished, status).finally(() => waiting.abort());
+    let head = await findHead(this.app, id, signal);
+    if (head !== undefined && head.entry.type !== "end" && waitMs > 0) {
+      const waiting = new AbortController();
+      const finished = unlessAborted(signal, () => untilEnded(this.app, id, waiting.signal));
+      const status = await within(waitMs, finished, null).finally(() => waiting.abort());
+      if (status !== null) return status;
+      head = await findHead(this.app, id, signal);
+    }
+    return head && (options.brief ? statusOf(head) : (await explainedStatuses(this.app, [head], signal))[0]);
   }
 
   /** Waits for an invocation to finish. Gives its result, or throws its `FunctionError`. */
   async result<Result = unknown>(id: string, options: Abortable = {}): Promise<Result> {
-    checkFields("options", options, ["signal"]);
-    const known = await this.lookUp(id, options.signal);
-    const status = known?.state === "pending" ? await this.finished(id, options.signal) : known;
-    if (status !== undefined) return resultOf(status);
-    const message = `app ${JSON.stringify(this.name)} has no invocation ${JSON.stringify(id)}`;
-    throw new WeftlogError("not_found", `${message}: it was never started, or has been trimmed`);
+    return (await resultOfInvocation(this.app, id, signalOf(options))) as Result;
   }
 
-  private async append(start: StartEntry, records: TenantRecord[], signal: AbortSignal | undefined): Promise<boolean> {
-    const { tenant, book } = this.app;
-    const tag = idTag(start.id);
-    for (;;) {
-      try {
-        await tenant.append(records, { unless: [{ book: book.name, tag, after: 0 }], signal });
-        return true;
-      } catch (error) {
-        if (!hasCode(error, "condition_failed")) throw error;
-      }
-      const first = await book.readPrev({ tag, signal });
-      if (first === undefined) continue;
-      checkSame(storedIn<StartEntry | EndEntry>(first), start);
-      return false;
-    }
+  /** The invocations that are kept, newest first, by their last start, retry or end. */
+  async *list(options: ListInvocationsOptions = {}): AsyncGenerator<Status, void> {
+    checkFields("options", options, ["state", "function", "stuck", "limit", "signal"]);
+    checkInteger("limit", options.limit, 1);
+    const { limit = Infinity, ...rest } = options;
+    let [left, after]: [number, string?] = [limit];
+    do {
+      const page = await this.page({ ...rest, after, limit: Math.min(left, MAX_LISTED_INVOCATIONS) });
+      yield* page.invocations;
+      left -= page.invocations.length;
+      after = page.next;
+    } while (after !== undefined && left > 0);
   }
 
-  private async lookUp(id: string, signal?: AbortSignal, explains: boolean = false): Promise<Status | undefined> {
-    checkLabel("id", id);
-    try {
-      const record = await this.app.book.readPrev({ tag: idTag(id), linearizable: true, signal });
-      if (record === undefined) return undefined;
-      const status = statusOf(record);
-      const error = explains && status.state === "pending" && (await this.mismatchOf(storedIn(record), signal));
-      return error ? { ...status, error } : status;
-    } catch (error) {
-      if (hasCode(error, "not_found") && error.details.book !== undefined) return undefined;
-      throw error;
-    }
+  /** One page of `list`, of up to 256. */
+  async page(options: ListInvocationsOptions & { after?: string | undefined } = {}): Promise<InvocationPage> {
+    checkFields("options", options, ["state", "function", "stuck", "after", "limit", "signal"]);
+    checkInteger("limit", options.limit, 1);
+    checkFilter(options);
+    const { after, limit = MAX_LISTED_INVOCATIONS, signal } = options;
+    const pageOf = options.stuck ? stuckPage : invocationPage;
+    return pageOf(this.app, options, { after, limit: Math.min(limit, MAX_LISTED_INVOCATIONS), signal });
   }
 
-  /** The pending invocation's replay mismatch, if any. A later journal record shows that newer code got past it. */
-  private async mismatchOf({ run }: StartEntry, signal: AbortSignal | undefined): Promise<Failure | undefined> {
-    const { book } = this.app;
-    const record = await book.readPrev({ tag: ticketTag(run), signal });
-    const error = record && storedIn<Handoff>(record).error;
-    if (record === undefined || error === undefined) return undefined;
-    const next = await book.readNext({ tag: runTag(run), after: record.seq, onTrimmed: "skip", signal });
-    const hasGoneOn = next !== undefined && !next.tags.includes(ticketTag(run));
-    return hasGoneOn ? undefined : error;
+  /** The invocation's calls, in the order in which its function made them. */
+  async history(id: string, options: Abortable = {}): Promise<CallHistory[]> {
+    const signal = signalOf(options);
+    return (await this.historyOf(await requireHead(this.app, id, signal), signal)).calls;
   }
 
-  private async finished(id: string, signal: AbortSignal | undefined): Promise<Status | undefined> {
-    for (;;) {
-      signal?.throwIfAborted();
-      const watch = this.app.ends.watch(id);
-      try {
-        await unlessAborted(signal, () => watch.ready);
-        const status = await this.lookUp(id, signal);
-        if (status?.state !== "pending") return status;
-        const end = await unlessAborted(signal, () => watch.ended);
-        if (end !== undefined) return statusOf(end);
-      } finally {
-        watch.stop();
-      }
-    }
+  /** The status with the input, the history, and the signals that are kept for later. */
+  async describe(id: string, options: Abortable = {}): Promise<InvocationDescription> {
+    const signal = signalOf(options);
+    const head = await requireHead(this.app, id, signal);
+    const [status] = await explainedStatuses(this.app, [head], signal);
+    return { ...status!, ...(await this.historyOf(head, signal)) };
+  }
+
+  /**
+   * Makes the call under way throw, in the invocation and in its children. It resolves once that is durable, and the
+   * function may then still be cleaning up. An invocation that has ended stays as it is.
+   */
+  async cancel(id: string, options: CancelOptions = {}): Promise<Status> {
+    const [force, signal] = [forceOf(options), options.signal];
+    const head = await requireHead(this.app, id, signal);
+    if (head.entry.type !== "end") await cancelInvocation(this.app, head, force, signal);
+    return (await this.status(id, { signal })) ?? statusOf(head);
+  }
+
+  /** Makes a failed invocation go on from the call that failed. Earlier results stand. */
+  async retry(id: string, options: RetryInvocationOptions = {}): Promise<void> {
+    await retryInvocation(this.app, id, forceOf(options), options.signal);
+  }
+
+  /** Gives a value to the invocation's `waitFor` of this name. It is kept until one takes it. */
+  async signal(id: string, name: string, value?: unknown, options: SignalOptions = {}): Promise<void> {
+    checkFields("options", options, ["idempotencyKey", "signal"]);
+    const { idempotencyKey: key, signal } = options;
+    checkLabel("name", name);
+    if (key !== undefined) checkLabel("idempotencyKey", key);
+    await sendSignal(this.app, id, { name, value: asLogged("value", value), key }, signal);
+  }
+
+  /** Starts a function at each time of a cron pattern. It replaces the schedule of that name, unless that is the same. */
+  schedule(
+    name: string,
+    options: FunctionScheduleOptions & { function: keyof Served },
+  ): Promise<FunctionSchedule & { created: boolean }> {
+    return this.app.schedules.set(name, options);
+  }
+
+  /** Removes a schedule, and resolves with whether there was one. Invocations that it has started go on. */
+  unschedule(name: string, options: Abortable = {}): Promise<boolean> {
+    return this.app.schedules.all.remove(name, options);
+  }
+
+  /** By name. */
+  schedules(options: Abortable = {}): Promise<FunctionSchedule[]> {
+    return this.app.schedules.all.list(options);
+  }
+
+  private async historyOf({ entry }: Head, signal: AbortSignal | undefined): Promise<ReturnType<typeof historyOf>> {
+    return historyOf((await readJournal(this.app, entry.run, 0, signal)).entries);
   }
 }
 
-function checkSame(first: InvocationHeader, repeat: InvocationHeader): void {
-  const field = (["function", "book", "digest"] as const).find((name) => first[name] !== repeat[name]);
-  if (field === undefined) return;
-  const difference = field === "digest" ? "another input" : `the ${field} ${JSON.stringify(first[field])}`;
-  const message = `invocation ${JSON.stringify(first.id)} was started with ${difference}; use a new id`;
-  throw new WeftlogError("idempotency_mismatch", message, { field: "id" });
-}
-
-function statusOf(record: LogRecord): Status {
-  const entry = storedIn<StartEntry | EndEntry>(record);
-  const about = { id: entry.id, function: entry.function, book: entry.book, startedAt: entry.startedAt };
-  if (entry.type === "start") return { ...about, state: "pending" };
-  const { value: result, error } = entry;
-  if (error !== undefined) return { ...about, state: "failed", finishedAt: record.time, error };
-  return { ...about, state: "succeeded", finishedAt: record.time, ...(result !== undefined && { result }) };
-}
-
-// oxlint-disable-next-line typescript/no-unnecessary-type-parameters
-function resultOf<Result>({ result, error }: Status): Result {
-  if (error !== undefined) throw new FunctionError(error);
-  return result as Result;
+function forceOf(options: CancelOptions): boolean {
+  checkFields("options", options, ["force", "signal"]);
+  const { force = false } = options;
+  if (typeof force !== "boolean") throw invalid("force", "must be true or false");
+  return force;
 }

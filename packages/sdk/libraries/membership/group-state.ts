@@ -53,6 +53,8 @@ export interface PartitionSlot {
   note?: unknown;
   /** The commit that set the cursor. A member whose append got no answer looks here to see if it was written. */
   commit?: { member: string; n: number; seq: number } | undefined;
+  /** The log time at which an owner's lowest cursor last moved. Until then, that of the first claim or the rewind. */
+  movedAt?: string | undefined;
   crashes?: Crashes | undefined;
   /** The step that the owner runs alone. */
   trying?: string | undefined;
@@ -68,6 +70,8 @@ export interface GroupState {
   /** Oldest first. */
   members: MemberState[];
   slots: PartitionSlot[];
+  /** Whether the last member to join was a service's worker. Those leave whenever the tenant is idle. */
+  isVisited?: boolean | undefined;
 }
 
 export function initialState(settings: { partitions: number; began: number }): GroupState {
@@ -103,25 +107,19 @@ export function foldControl(state: GroupState, entry: ControlEntry, seq: number,
       const { member: id, name, leaseMs, holder } = entry;
       const at = members.findIndex((member) => member.id === id);
       members[at < 0 ? members.length : at] = { id, name, leaseMs, seenAt: time, holder };
+      if (at < 0) state.isVisited = holder !== undefined;
       return;
     }
     case "claim":
       if (!members.some(({ id }) => id === entry.member)) return;
       for (const slot of slotsOf(state, entry.partitions, null))
-        Object.assign(slot, { owner: entry.member, term: seq, trying: undefined });
+        Object.assign(slot, { owner: entry.member, term: seq, trying: undefined, movedAt: slot.movedAt ?? time });
       return;
     case "release":
       for (const slot of slotsOf(state, entry.partitions, entry.member)) slot.owner = null;
       return;
     case "commit":
-      for (const [partition, cursor, note] of entry.marks) {
-        const slot = slots[partition];
-        if (slot?.owner !== entry.member || slot.term > entry.basis) continue;
-        Object.assign(slot, { cursor, note, commit: { member: entry.member, n: entry.n, seq } });
-        slot.trying = entry.trial?.partition === partition ? entry.trial.step : undefined;
-        if (entry.trial === undefined) slot.crashes = undefined;
-      }
-      return;
+      return foldCommit(slots, entry, seq, time);
     case "leave":
       state.members = members.filter(({ id }) => id !== entry.member);
       for (const slot of slots) {
@@ -133,10 +131,26 @@ export function foldControl(state: GroupState, entry: ControlEntry, seq: number,
     case "rewind":
       state.began = seq;
       for (const slot of slots)
-        Object.assign(slot, { term: seq, cursor: entry.cursor, note: undefined, blamed: undefined });
+        Object.assign(slot, { term: seq, cursor: entry.cursor, note: undefined, blamed: undefined, movedAt: time });
       return;
     case "snapshot":
       return;
+  }
+}
+
+function foldCommit(slots: PartitionSlot[], entry: ControlEntry & { type: "commit" }, seq: number, time: string): void {
+  const { member, n, basis, trial } = entry;
+  const marks = entry.marks.filter(
+    ([partition]) => slots[partition]?.owner === member && slots[partition].term <= basis,
+  );
+  // A member works through its partitions in the log's order, so one that waits for its turn is not stuck.
+  const lowest = marks.reduce((least, [partition]) => Math.min(least, slots[partition]!.cursor), Infinity);
+  const hasMoved = marks.every(([, cursor]) => cursor > lowest);
+  for (const [partition, cursor, note] of marks) {
+    const slot = Object.assign(slots[partition]!, { cursor, note, commit: { member, n, seq } });
+    if (hasMoved) slot.movedAt = time;
+    slot.trying = trial?.partition === partition ? trial.step : undefined;
+    if (trial === undefined) slot.crashes = undefined;
   }
 }
 

@@ -72,6 +72,14 @@ export class FairPool {
     forget();
   }
 
+  /** The seat with the most slots, or `undefined` if none has to wait. */
+  busiest(): Seat | undefined {
+    if (this.held < this.limits.concurrency) return undefined;
+    let most: Seat | undefined;
+    for (const { seat } of this.seats.values()) if (seat.held > (most?.held ?? 0)) most = seat;
+    return most;
+  }
+
   /** Whether the seat may take a slot without queuing. */
   admits(seat: Seat, nowMs: number): boolean {
     if (this.held >= this.limits.concurrency || nowMs >= this.sliceEndsAtMs) return false;

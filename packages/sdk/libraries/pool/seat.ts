@@ -34,6 +34,8 @@ const SMOOTHING = 1 / 8;
 
 /** One tenant's place in a `FairPool`. All times are monotonic. */
 export class Seat implements Placed {
+  /** The tenant's name, for traces. */
+  tenant: string | undefined;
   weight: number = 1;
   /** The slots of its running handlers and of its reservations. */
   held: number = 0;
@@ -139,6 +141,12 @@ export class Seat implements Placed {
       ? granted(1, performance.now())
       : this.ask(this.resuming, { count: 1, granted });
     return permit;
+  }
+
+  /** The tenant that holds the most slots, if it is another and the pool is full. */
+  rival(): string | undefined {
+    const busiest = this.pool.busiest();
+    return busiest === this ? undefined : busiest?.tenant;
   }
 
   /** Its virtual time, with the expected time of the handlers that have not ended. */

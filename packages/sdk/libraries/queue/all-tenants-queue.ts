@@ -14,10 +14,10 @@ import {
 import { isAllTenants, poolOf } from "../service/options.ts";
 import { reachOf, ServiceBook, type ServiceDefinition } from "../service/service-book.ts";
 import { runService } from "../service/worker.ts";
-import { QueueEngine } from "./engine.ts";
+import { checkQueueOptions, type QueueOptions } from "./core/options.ts";
+import { QueueBook } from "./core/queue-book.ts";
+import { QueueEngine } from "./engine/engine.ts";
 import { lagOf } from "./inspect.ts";
-import { checkQueueOptions, type QueueOptions } from "./options.ts";
-import { QueueBook } from "./queue-book.ts";
 import { Queue } from "./queue.ts";
 import { checkWork, DEFAULT_WORK_CONCURRENCY, type Worker, type WorkHandler, type WorkOptions } from "./worker.ts";
 
@@ -59,7 +59,7 @@ export class AllTenantsQueue<Data = unknown> {
     const { concurrency = DEFAULT_WORK_CONCURRENCY, tenantConcurrency = Infinity, leaseMs, member } = options;
     const ofTenant = { ...options, concurrency: Math.min(concurrency, tenantConcurrency) };
     const work: VisitWork = async (visit) => {
-      const jobs = new Queue(visit.tenant, this.name, this.options, visit);
+      const jobs = new Queue(visit.tenant, this.name, this.options, { visit });
       try {
         await jobs.work(handler, { ...ofTenant, signal: visit.ending }).closed;
       } finally {
@@ -104,9 +104,9 @@ export function queueService(name: string): Pick<ServiceDefinition, "tenantBook"
 }
 
 export function queueLag(name: string): LagCounter {
-  return async (tenant, _settings, signal) => {
+  return async (tenant, _settings, signal, stallMs) => {
     signal?.throwIfAborted();
     const engine = await QueueEngine.start(new QueueBook(tenant, name, {}, { mayCreate: false }));
-    return unlessAborted(signal, () => lagOf(engine)).finally(() => engine.halt(undefined));
+    return unlessAborted(signal, () => lagOf(engine, stallMs)).finally(() => engine.halt(undefined));
   };
 }

@@ -1,9 +1,8 @@
-import type { Codec } from "../../index.ts";
-import { batchesOf } from "./compactor.ts";
-import type { QueueEngine } from "./engine.ts";
-import { decodeBody } from "./message-bodies.ts";
-import { arrivalOf, delayedTag } from "./records.ts";
-import type { MessageSlot } from "./state.ts";
+/** A queue's depth and age. */
+import type { Health } from "../membership/health.ts";
+import { arrivalOf, delayedTag, pushTag } from "./core/records.ts";
+import type { MessageSlot } from "./core/state.ts";
+import type { QueueEngine } from "./engine/engine.ts";
 
 export interface Depth {
   /** Includes messages that wait behind an earlier one of their key. */
@@ -13,93 +12,127 @@ export interface Depth {
   dead: number;
 }
 
-export interface DeadLetter<Data> {
-  id: number;
-  key?: string;
-  /** If the codec refuses the data, this is the data as it was stored. */
-  data: Data;
-  attempts: number;
-  reason: string;
+export interface QueueDescription extends Depth {
+  name: string;
+  /**
+   * The age of the oldest message that is ready, in flight or waiting for a retry. It counts from the push, from the end
+   * of the push's delay, or from a redrive. Absent if there is no such message.
+   */
+  oldestAgeMs?: number;
+  partitions: number;
+  /** May be `Infinity`. */
+  maxAttempts: number;
+  visibilityMs: number;
 }
 
-export async function depthOf(engine: QueueEngine): Promise<Depth> {
+/** A depth as it is added up. `oldestMs` is the earliest time from which a message's age counts. */
+interface Survey extends Depth {
+  oldestMs: number;
+}
+
+/** Five minutes with the default lease. */
+const HUNG_JOB_STALLS = 10;
+
+export async function depthOf(engine: QueueEngine, signal?: AbortSignal): Promise<Depth> {
   const { log, backlog } = engine;
   await backlog.refreshAll();
-  const { lanes } = backlog;
-  if (lanes.some((lane) => backlog.hasUnread(lane)) || log.state.timers.size > 0) await log.tick();
-  const { slots, timeMs } = log.state;
-  const depth = { ready: 0, delayed: 0, inFlight: 0, dead: 0 };
-  for (const { phase, untilMs } of slots.values()) {
-    depth[phase !== "waiting" ? phase : untilMs > timeMs ? "delayed" : "ready"]++;
-  }
-  const unread = await countUnread(engine, lanes, timeMs);
-  return { ...depth, ready: depth.ready + unread.ready, delayed: depth.delayed + unread.delayed };
+  if (backlog.lanes.some((lane) => backlog.hasUnread(lane)) || log.state.timers.size > 0) await log.tick();
+  const { ready, delayed, inFlight, dead } = await surveyAt(engine, log.state.timeMs, false, signal);
+  return { ready, delayed, inFlight, dead };
 }
 
-/** Counts the pushes that no claim has admitted yet, as of the log time `timeMs`. */
-async function countUnread(
+/** Unlike `depthOf` it writes nothing, and so goes by an estimate of the log's time. */
+export async function descriptionOf(
   engine: QueueEngine,
-  lanes: number[],
-  timeMs: number,
-): Promise<Pick<Depth, "ready" | "delayed">> {
-  const unread = { ready: 0, delayed: 0 };
-  const add = async (lane: number): Promise<void> => {
-    const after = engine.log.state.cursors[lane]!;
-    const count = await engine.backlog.count(lane, after);
-    const delayed = count === 0 ? 0 : Math.min(await countDelayed(engine, lane, after, timeMs), count);
-    unread.ready += count - delayed;
-    unread.delayed += delayed;
+  name: string,
+  signal?: AbortSignal,
+): Promise<QueueDescription> {
+  const { log, backlog } = engine;
+  await backlog.refreshAll();
+  const { nowMs } = log;
+  const { oldestMs, ...depth } = await surveyAt(engine, nowMs, true, signal);
+  const age = oldestMs < Infinity && { oldestAgeMs: Math.max(nowMs - oldestMs, 0) };
+  const { partitions, maxAttempts, visibilityMs } = log.settings;
+  return { name, ...depth, ...age, partitions, maxAttempts: maxAttempts || Infinity, visibilityMs };
+}
+
+/**
+ * How many messages are ready or in flight. It writes nothing. A job may rightly take long, so the queue is stalled only
+ * if others wait and none has been claimed for `stallMs`, or once a job has run for several times as long.
+ */
+export async function lagOf(engine: QueueEngine, stallMs: number): Promise<{ lag: number; health: Health }> {
+  await engine.backlog.refreshAll();
+  const { state, book, nowMs, signal } = engine.log;
+  const { ready, inFlight } = await surveyAt(engine, nowMs, false);
+  const lag = ready + inFlight;
+  let [firstClaim, lastClaim] = [Infinity, 1];
+  for (const slot of state.slots.values()) {
+    lastClaim = Math.max(lastClaim, slot.claim);
+    if (slot.claim > 0 && standingAt(slot, nowMs) === "inFlight") firstClaim = Math.min(firstClaim, slot.claim);
+  }
+  if (firstClaim === Infinity) return { lag, health: "working" };
+  const ageOf = async (claim: number): Promise<number> => {
+    // Once the claim's entry is trimmed, this is the time of the oldest record kept, which is later.
+    const { times } = await book.count({ cursors: [claim - 1], limit: 1, signal });
+    return nowMs - (times![0] || nowMs);
   };
-  await Promise.all(lanes.map(add));
-  return unread;
+  const longestMs = await ageOf(firstClaim);
+  const isBlocked = ready > 0 && longestMs > stallMs && (await ageOf(lastClaim)) > stallMs;
+  return { lag, health: isBlocked || longestMs > HUNG_JOB_STALLS * stallMs ? "stalled" : "working" };
 }
 
-async function countDelayed({ log }: QueueEngine, lane: number, after: number, timeMs: number): Promise<number> {
+/** What the message would count as after an entry with the log time `timeMs`. */
+export function standingAt({ phase, untilMs, isLast, holder }: MessageSlot, timeMs: number): keyof Depth {
+  if (phase === "dead" || phase === "ready") return phase;
+  if (untilMs > timeMs) return phase === "inFlight" ? phase : "delayed";
+  return phase === "inFlight" && isLast && holder !== "quarantine" ? "dead" : "ready";
+}
+
+async function surveyAt(engine: QueueEngine, timeMs: number, needsAge: boolean, asking?: AbortSignal): Promise<Survey> {
+  const survey = { ready: 0, delayed: 0, inFlight: 0, dead: 0, oldestMs: Infinity };
+  for (const slot of engine.log.state.slots.values()) {
+    const standing = standingAt(slot, timeMs);
+    survey[standing]++;
+    if (standing !== "dead" && slot.readyAtMs <= timeMs) survey.oldestMs = Math.min(survey.oldestMs, slot.readyAtMs);
+  }
+  await Promise.all(engine.backlog.lanes.map((lane) => addUnread(survey, engine, lane, timeMs, needsAge, asking)));
+  return survey;
+}
+
+/** Adds a lane's pushes that no claim has admitted yet. It reads all the delayed ones, unless `asking` aborts. */
+async function addUnread(
+  survey: Survey,
+  { log, backlog }: QueueEngine,
+  lane: number,
+  timeMs: number,
+  needsAge: boolean,
+  asking: AbortSignal | undefined,
+): Promise<void> {
   const { book, signal } = log;
-  let count = 0;
-  for await (const { records } of book.pages({ tag: delayedTag(lane), after, onTrimmed: "skip", signal })) {
-    count += records.filter((record) => arrivalOf(record)[3] > timeMs).length;
+  const after = log.state.cursors[lane]!;
+  const count = await backlog.count(lane, after);
+  if (count === 0) return;
+  let [withDelay, notDue] = [0, 0];
+  for await (const record of book.read({ tag: delayedTag(lane), after, onTrimmed: "skip", signal })) {
+    asking?.throwIfAborted();
+    const dueMs = arrivalOf(record)[3];
+    withDelay++;
+    if (dueMs > timeMs) notDue++;
+    else survey.oldestMs = Math.min(survey.oldestMs, dueMs);
   }
-  return count;
-}
-
-/** How many messages are ready or in flight. Unlike `depthOf` it writes nothing, and so goes by this machine's clock. */
-export async function lagOf(engine: QueueEngine): Promise<number> {
-  const { log, backlog } = engine;
-  await backlog.refreshAll();
-  const nowMs = Date.now();
-  let lag = (await countUnread(engine, backlog.lanes, nowMs)).ready;
-  for (const { phase, untilMs } of log.state.slots.values()) {
-    if (phase === "inFlight" || (phase !== "dead" && untilMs <= nowMs)) lag++;
-  }
-  return lag;
-}
-
-/** Oldest first. */
-export async function deadSlots({ log, backlog }: QueueEngine): Promise<MessageSlot[]> {
-  await backlog.refresh();
-  if (log.state.timers.size > 0) await log.tick();
-  return [...log.state.slots.values()].filter(({ phase }) => phase === "dead").sort((a, b) => a.id - b.id);
-}
-
-export async function* deadLettersOf<Data>(
-  engine: QueueEngine,
-  codec: Codec<Data> | undefined,
-): AsyncGenerator<DeadLetter<Data>, void> {
-  for (const batch of batchesOf(await deadSlots(engine))) {
-    const records = await engine.bodies.records(batch, false);
-    for (const { id, key, attempts, reason, phase } of batch) {
-      const record = records.get(id);
-      if (record === undefined || phase !== "dead") continue;
-      yield { id, ...(key !== null && { key }), data: leniently(record.data, codec), attempts, reason };
-    }
-  }
-}
-
-function leniently<Data>(data: unknown, codec: Codec<Data> | undefined): Data {
-  try {
-    return decodeBody(data, codec);
-  } catch {
-    return data as Data;
+  survey.delayed += Math.min(notDue, count);
+  survey.ready += count - Math.min(notDue, count);
+  if (!needsAge || withDelay >= count) return;
+  for await (const record of book.read({
+    tag: pushTag(lane),
+    after,
+    limit: withDelay + 1,
+    onTrimmed: "skip",
+    signal,
+  })) {
+    asking?.throwIfAborted();
+    if (arrivalOf(record)[3] > 0) continue;
+    survey.oldestMs = Math.min(survey.oldestMs, Date.parse(record.time));
+    return;
   }
 }

@@ -1,13 +1,16 @@
 import { checkFields, checkInteger, checkText } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
-import { reasonText } from "./action-writer.ts";
-import type { ClaimedMessage } from "./popper.ts";
-import type { QueueAction } from "./records.ts";
+import type { Firing } from "../schedules/timetable.ts";
+import type { QueueAction } from "./core/records.ts";
+import { type ErrorData, errorDataOf, reasonText } from "./engine/action-writer.ts";
+import type { ClaimedMessage } from "./engine/popper.ts";
 
 export interface NackOptions {
   /** How long until it is delivered again. 0 by default. */
   delayMs?: number | undefined;
-  /** Kept with the dead letter, if this was the last attempt. */
+  /** What was thrown. A dead letter has each attempt's error, with its name, message and stack. */
+  error?: unknown;
+  /** The dead letter's `reason`, if this was the last attempt. By default the error's message. */
   reason?: string | undefined;
 }
 
@@ -24,6 +27,8 @@ export interface Message<Data> {
   readonly attempt: number;
   /** The trace of its push, if that was sampled. */
   readonly traceparent?: string;
+  /** Set if a schedule pushed it. */
+  readonly schedule?: Firing;
   /** Finishes the message, so that it is never delivered again. */
   ack(): Promise<boolean>;
   /** Fails this attempt. */
@@ -35,9 +40,9 @@ export interface Message<Data> {
 }
 
 export function messageOf<Data>(
-  { id, key, attempt, claim, visibilityMs, body: { traceparent } }: ClaimedMessage,
+  { id, key, attempt, claim, visibilityMs, body: { traceparent, schedule } }: ClaimedMessage,
   data: Data,
-  send: (action: QueueAction) => Promise<boolean>,
+  send: (action: QueueAction, error?: ErrorData) => Promise<boolean>,
 ): Message<Data> {
   const message: Message<Data> = {
     id,
@@ -46,11 +51,8 @@ export function messageOf<Data>(
     ack: () => send(["ack", id, claim]),
     release: () => send(["release", id, claim]),
     async nack(options = {}) {
-      checkFields("options", options, ["delayMs", "reason"]);
-      const { delayMs = 0, reason = "it was refused with nack" } = options;
-      checkInteger("delayMs", delayMs, 0);
-      checkText("reason", reason);
-      return send(["nack", id, claim, delayMs, reasonText(reason)]);
+      const { delayMs, reason, error } = nackOf(options);
+      return send(["nack", id, claim, delayMs, reason], error);
     },
     async extend(ms = visibilityMs) {
       checkDuration("visibilityMs", ms, 1);
@@ -58,5 +60,14 @@ export function messageOf<Data>(
     },
   };
   if (traceparent !== undefined) Object.assign(message, { traceparent });
+  if (schedule !== undefined) Object.assign(message, { schedule });
   return key === null ? message : Object.assign(message, { key });
+}
+
+export function nackOf(options: NackOptions): { delayMs: number; reason: string; error: ErrorData } {
+  checkFields("options", options, ["delayMs", "error", "reason"]);
+  const { delayMs = 0, error, reason = error === undefined ? "it was refused with nack" : reasonText(error) } = options;
+  checkInteger("delayMs", delayMs, 0);
+  checkText("reason", reason);
+  return { delayMs, reason: reasonText(reason), error: errorDataOf(error ?? reason) };
 }

@@ -3,17 +3,26 @@ import { type Abortable, type Codec, type JsonText, type Tenant, WeftlogError } 
 import { checkFields, checkInteger, hasCode, invalid, signalOf } from "../../internal.ts";
 import { checkDuration } from "../bookkeeping/checks.ts";
 import { CompactingWriter, warnCompactionFailed } from "../bookkeeping/compaction.ts";
-import type { Visit } from "../pool/visit.ts";
-import { reasonText } from "./action-writer.ts";
-import { QueueEngine } from "./engine.ts";
-import { type DeadLetter, deadLettersOf, deadSlots, type Depth, depthOf } from "./inspect.ts";
-import { decodeBody } from "./message-bodies.ts";
+import type { ScheduleOwner } from "../schedules/schedules.ts";
+import {
+  checkSignal,
+  type DeadLetterOptions,
+  type PopOptions,
+  type PushOptions,
+  type QueueOptions,
+} from "./core/options.ts";
+import { QueueBook, type QueueUse } from "./core/queue-book.ts";
+import type { QueueAction, QueueSettings } from "./core/records.ts";
+import { deadBatches, type DeadLetter, deadLettersOf, settledTime } from "./dead-letters.ts";
+import { type ErrorData, errorDataOf, reasonText } from "./engine/action-writer.ts";
+import { QueueEngine } from "./engine/engine.ts";
+import { decodeBody } from "./engine/message-bodies.ts";
+import { type ClaimedMessage, type Demand, ONE_MESSAGE } from "./engine/popper.ts";
+import { type Depth, depthOf, descriptionOf, type QueueDescription } from "./inspect.ts";
 import { type Message, messageOf } from "./message.ts";
-import { checkSignal, type PopOptions, type PushOptions, type QueueOptions } from "./options.ts";
-import { type ClaimedMessage, type Demand, ONE_MESSAGE } from "./popper.ts";
 import { type PreparedPush, Pusher } from "./pusher.ts";
-import { QueueBook } from "./queue-book.ts";
-import type { QueueAction, QueueSettings } from "./records.ts";
+import { ringAlarms } from "./ringing.ts";
+import { type QueueSchedule, type QueueScheduleOptions, QueueSchedules } from "./schedules.ts";
 import { popAlone, type QueueJob } from "./suspects.ts";
 import { checkWork, QueueWorker, type Worker, type WorkHandler, type WorkOptions } from "./worker.ts";
 
@@ -29,11 +38,16 @@ const POP_FIELDS = ["waitMs", "visibilityMs", "signal"];
 export class Queue<Data = unknown> {
   readonly tenant: Tenant;
   readonly name: string;
-  private readonly queueBook: QueueBook;
+  protected readonly queueBook: QueueBook;
   private readonly codec: Codec<Data> | undefined;
-  private readonly pusher: Pusher<Data>;
+  protected readonly pusher: Pusher<Data>;
+  private readonly ownSchedules: QueueSchedules<Data>;
+  /** Whose schedules the alarms stand for: the queue's own, or for a function's queue, its app's. */
+  private readonly alarmOwner: ScheduleOwner<unknown>;
   private readonly workers: Set<Worker> = new Set();
   private engine: QueueEngine | undefined;
+  /** The last engine that was made, which may still be loading its state. */
+  protected newest: QueueEngine | undefined;
   private starting: Promise<QueueEngine> | undefined;
   private readonly closeBegun: AbortController = new AbortController();
   private closing: Promise<void> | undefined;
@@ -43,12 +57,20 @@ export class Queue<Data = unknown> {
   private uses: number = 0;
   private unhook: (() => void) | undefined;
 
-  constructor(tenant: Tenant, name: string, options: QueueOptions<Data>, visit?: Visit) {
+  constructor(
+    tenant: Tenant,
+    name: string,
+    options: QueueOptions<Data>,
+    use?: QueueUse,
+    alarmOwner?: ScheduleOwner<unknown>,
+  ) {
     this.tenant = tenant;
     this.name = name;
-    this.queueBook = new QueueBook(tenant, name, options, { visit });
+    this.queueBook = new QueueBook(tenant, name, options, use);
     this.codec = options.codec;
     this.pusher = new Pusher(this.queueBook, options.codec, new CompactingWriter(() => this.reclaim(), FULL_ADVICE));
+    this.ownSchedules = new QueueSchedules(this.queueBook, this.pusher, options.codec);
+    this.alarmOwner = alarmOwner ?? this.ownSchedules;
   }
 
   /** Resolves once the message is durable. Pushes of one handle keep the order of their calls. */
@@ -95,14 +117,37 @@ export class Queue<Data = unknown> {
     return { closed, close: () => worker.close() };
   }
 
-  async depth(options: Abortable = {}): Promise<Depth> {
-    return this.using(signalOf(options), depthOf);
+  /** Pushes a message at each time of a cron pattern. It replaces the schedule of that name, unless that is the same. */
+  schedule(name: string, options: QueueScheduleOptions<Data>): Promise<QueueSchedule<Data> & { created: boolean }> {
+    return this.isClosed ? Promise.reject(this.closedError()) : this.ownSchedules.set(name, options);
   }
 
-  /** Oldest first. */
-  async *deadLetters(options: Abortable = {}): AsyncGenerator<DeadLetter<Data>, void> {
-    const signal = signalOf(options);
-    const letters = await this.using(signal, async (engine) => deadLettersOf(engine, this.codec));
+  /** Removes a schedule, and resolves with whether there was one. Messages that it has pushed stay. */
+  unschedule(name: string, options: Abortable = {}): Promise<boolean> {
+    return this.isClosed ? Promise.reject(this.closedError()) : this.ownSchedules.all.remove(name, options);
+  }
+
+  /** By name. */
+  schedules(options: Abortable = {}): Promise<QueueSchedule<Data>[]> {
+    return this.ownSchedules.all.list(options);
+  }
+
+  async depth(options: Abortable = {}): Promise<Depth> {
+    return this.using(signalOf(options), (engine) => depthOf(engine, options.signal));
+  }
+
+  /** The depth, the age of the oldest message, and the settings. It writes nothing, so the scope `read` suffices. */
+  async describe(options: Abortable = {}): Promise<QueueDescription> {
+    return this.using(signalOf(options), (engine) => descriptionOf(engine, this.name, options.signal));
+  }
+
+  /** By rising id. */
+  async *deadLetters(options: DeadLetterOptions = {}): AsyncGenerator<DeadLetter<Data>, void> {
+    checkFields("options", options, ["after", "limit", "signal"]);
+    const { after, limit, signal } = options;
+    checkInteger("after", after, 0);
+    checkInteger("limit", limit, 1);
+    const letters = await this.using(signal, async (engine) => deadLettersOf(engine, { after, limit }, this.codec));
     for (;;) {
       const { done, value } = await this.inUse(() => unlessAborted(signal, () => letters.next().catch(this.rethrow)));
       if (done) return;
@@ -193,7 +238,7 @@ export class Queue<Data = unknown> {
       message.data = decodeBody(body.data, this.codec);
       return true;
     } catch (error) {
-      return this.send(["bury", id, claim, reasonText(error)]).then(() => false);
+      return this.send(["bury", id, claim, reasonText(error)], errorDataOf(error)).then(() => false);
     }
   }
 
@@ -210,17 +255,22 @@ export class Queue<Data = unknown> {
     if (ids !== undefined && !Array.isArray(ids)) throw invalid("ids", "must be an array of messages' ids");
     for (const id of ids ?? []) checkInteger("ids", id ?? NaN, 1);
     return this.using(signal, async (engine) => {
-      const dead = (await deadSlots(engine)).map(({ id }) => id);
-      const chosen = new Set(ids ?? dead);
-      const sent = dead.filter((id) => chosen.has(id)).map((id) => engine.actions.send([verb, id]));
-      return (await Promise.all(sent)).filter(Boolean).length;
+      const timeMs = await settledTime(engine);
+      const named = [...new Set(ids)].flatMap((id) => engine.log.state.slots.get(id) ?? []).sort((a, b) => a.id - b.id);
+      let count = 0;
+      for (const slots of ids === undefined ? deadBatches(engine, 0, Infinity, timeMs) : [named]) {
+        signal?.throwIfAborted();
+        const sent = slots.filter(({ phase }) => phase === "dead").map(({ id }) => engine.actions.send([verb, id]));
+        count += (await Promise.all(sent)).filter(Boolean).length;
+      }
+      return count;
     });
   }
 
-  private readonly send = (action: QueueAction): Promise<boolean> => {
+  private readonly send = (action: QueueAction, error?: ErrorData): Promise<boolean> => {
     const { engine } = this;
-    if (!engine?.isRunning || this.isClosed) return this.using(undefined, ({ actions }) => actions.send(action));
-    return this.inUse(() => engine.actions.send(action).catch(this.rethrow));
+    if (!engine?.isRunning || this.isClosed) return this.using(undefined, ({ actions }) => actions.send(action, error));
+    return this.inUse(() => engine.actions.send(action, error).catch(this.rethrow));
   };
 
   private readonly rethrow = (error: unknown): never => {
@@ -233,11 +283,19 @@ export class Queue<Data = unknown> {
     return engine?.isRunning && (engine.log.isFollowing || engine.log.visit) && !this.isClosed ? engine : undefined;
   }
 
-  private using<Value>(signal: AbortSignal | undefined, use: (engine: QueueEngine) => Promise<Value>): Promise<Value> {
-    return this.inUse(async () => {
-      const engine = await this.started(signal);
-      return unlessAborted(signal, () => use(engine).catch(this.rethrow));
-    });
+  protected using<Value>(
+    signal: AbortSignal | undefined,
+    use: (engine: QueueEngine) => Promise<Value>,
+  ): Promise<Value> {
+    return this.withEngine(signal, (engine) => unlessAborted(signal, () => use(engine)));
+  }
+
+  /** The signal ends only the wait for the engine. */
+  protected withEngine<Value>(
+    signal: AbortSignal | undefined,
+    use: (engine: QueueEngine) => Promise<Value>,
+  ): Promise<Value> {
+    return this.inUse(async () => use(await this.started(signal)).catch(this.rethrow));
   }
 
   private async started(signal: AbortSignal | undefined): Promise<QueueEngine> {
@@ -245,7 +303,11 @@ export class Queue<Data = unknown> {
     if (this.isClosed) throw this.closedError();
     const start = async (): Promise<QueueEngine> => {
       if (this.engine?.isRunning) await this.engine.checkAlive();
-      return this.engine?.isRunning ? this.engine : (this.engine = await QueueEngine.start(this.queueBook));
+      if (this.engine?.isRunning) return this.engine;
+      this.engine = undefined;
+      const engine = await QueueEngine.start(this.queueBook, (made) => (this.newest = made));
+      engine.popper.onAlarms = () => ringAlarms(engine, this.queueBook, this.alarmOwner);
+      return (this.engine = engine);
     };
     const starting = (): Promise<QueueEngine> => (this.starting ??= start().finally(() => (this.starting = undefined)));
     return this.followingEngine ?? unlessAborted(signal, starting);
@@ -262,7 +324,7 @@ export class Queue<Data = unknown> {
     }
   }
 
-  private closedError(): WeftlogError {
+  protected closedError(): WeftlogError {
     return new WeftlogError("invalid", `this handle on ${this.queueBook.title} is closed; make another with queue()`);
   }
 }

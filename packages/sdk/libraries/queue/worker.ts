@@ -20,12 +20,12 @@ import { isolate, QUARANTINE } from "../handlers/quarantine.ts";
 import { type Permit, Semaphore } from "../handlers/semaphore.ts";
 import { timeLimited } from "../handlers/time-limit.ts";
 import type { Visit } from "../pool/visit.ts";
+import type { Firing } from "../schedules/timetable.ts";
 import { checkTenantLimits, TENANT_LIMIT_FIELDS, type TenantLimits } from "../service/options.ts";
-import { reasonText } from "./action-writer.ts";
+import { checkSignal, type PopOptions } from "./core/options.ts";
+import type { QueueSettings } from "./core/records.ts";
+import type { Demand } from "./engine/popper.ts";
 import type { Message } from "./message.ts";
-import { checkSignal, type PopOptions } from "./options.ts";
-import type { Demand } from "./popper.ts";
-import type { QueueSettings } from "./records.ts";
 import type { QueueJob } from "./suspects.ts";
 
 export interface WorkOptions extends Abortable, TenantLimits {
@@ -52,6 +52,8 @@ export interface Attempt {
   readonly key: string | undefined;
   /** Counts the message's deliveries, from 1. */
   readonly attempt: number;
+  /** Set if a schedule pushed the message. */
+  readonly schedule: Firing | undefined;
   /** Aborted at `timeoutMs`, when the worker loses the message, or when a closing client cannot wait any longer. */
   readonly signal: AbortSignal;
 }
@@ -107,13 +109,15 @@ class RunningAttempt implements Attempt {
   readonly id: number;
   readonly key: string | undefined;
   readonly attempt: number;
+  readonly schedule: Firing | undefined;
   #controller: AbortController | undefined;
 
-  constructor({ id, key, attempt }: Message<unknown>, { subject }: JobSource<unknown>) {
+  constructor({ id, key, attempt, schedule }: Message<unknown>, { subject }: JobSource<unknown>) {
     this.tenant = subject.tenant;
     this.id = id;
     this.key = key;
     this.attempt = attempt;
+    this.schedule = schedule;
   }
 
   /** Made on demand, since an `AbortController` costs more than all other work on a message. */
@@ -275,7 +279,7 @@ export class QueueWorker<Data> implements Worker {
     } catch (error) {
       // The handler was told to stop, so its error is no fault of the message.
       if (this.isInterrupted) return () => message.release();
-      return () => message.nack({ delayMs: retryDelayMs(this.backoff, message.attempt), reason: reasonText(error) });
+      return () => message.nack({ delayMs: retryDelayMs(this.backoff, message.attempt), error: error ?? "it failed" });
     } finally {
       slot?.release();
       this.held.delete(message);
@@ -285,9 +289,9 @@ export class QueueWorker<Data> implements Worker {
 
   private call({ data }: Message<Data>, running: RunningAttempt): unknown {
     if (this.timeoutMs === undefined) return this.handler(data, running);
-    const { tenant, id, key, attempt } = running;
+    const { tenant, id, key, attempt, schedule } = running;
     return timeLimited(this.timeoutMs, running.signal, (signal) =>
-      this.handler(data, { tenant, id, key, attempt, signal }),
+      this.handler(data, { tenant, id, key, attempt, schedule, signal }),
     );
   }
 

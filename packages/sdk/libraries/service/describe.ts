@@ -13,6 +13,7 @@ import {
 } from "../../internal.ts";
 import { ControlBook } from "../membership/control-book.ts";
 import { type GroupState, liveMembers, type MemberInfo, type PartitionSlot } from "../membership/group-state.ts";
+import { type Health, stallMsOf, worstOf } from "../membership/health.ts";
 import type { StateNote } from "../membership/state-books.ts";
 import { type Fault, readFault } from "./faults.ts";
 import { type Listed, markOf, readListings } from "./roster.ts";
@@ -20,6 +21,7 @@ import type { ServiceBook, ServiceSettings } from "./service-book.ts";
 
 export interface TenantLag {
   tenant: string;
+  health: Health;
   /** How many records or jobs wait or are under way. */
   lag: number;
   /** When it last had none, RFC 3339. */
@@ -39,9 +41,11 @@ export interface TenantSetAside {
 
 export interface ServiceDescription {
   name: string;
+  /** The worst of its tenants'. */
+  health: Health;
   /** The workers. Their `partitions` are shares of the tenants. */
   members: MemberInfo[];
-  /** The tenants furthest behind, by their lag. */
+  /** The tenants that are behind: first those that are not simply `working`, then by their lag. */
   behind: TenantLag[];
   setAside: TenantSetAside[];
   /** How many tenants there are of each, since `limit` cuts both lists short. */
@@ -60,17 +64,19 @@ export interface DescribeServiceOptions extends Abortable {
   limit?: number | undefined;
 }
 
-/** Counts a tenant's unfinished records or jobs. It must write nothing. */
+/** Counts a tenant's unfinished records or jobs, and says whether they are moving. It must write nothing. */
 export type LagCounter = (
   tenant: Tenant,
   settings: ServiceSettings,
   signal: AbortSignal | undefined,
-) => Promise<number>;
+  stallMs: number,
+) => Promise<Pick<TenantLag, "lag" | "health">>;
 
 export const DEFAULT_LISTED: number = 20;
 export const COUNTS_AT_ONCE: number = 16;
 /** How long it goes on reading feeds that the workers have yet to follow. */
 const MAX_FEED_MS = 2000;
+const NO_LAG = { lag: 0, health: "caught_up" } as const;
 
 export function checkDescribeOptions(options: DescribeServiceOptions): void {
   checkFields("options", options, ["limit", "signal"]);
@@ -95,23 +101,31 @@ export async function describeService(
     waiting.sort((a, b) => sinceOf(a) - sinceOf(b)),
     signal,
   );
+  const members = liveMembers(state, askedAtMs);
   const lags = await mapConcurrently(named.slice(0, MAX_DESCRIBED_TENANTS), COUNTS_AT_ONCE, ({ name }) =>
-    lagOf(all.tenant(name), settings, signal).catch((error: unknown) =>
-      hasCode(error, "not_found") ? 0 : ignoreUnreadable(error, signal),
+    lagOf(all.tenant(name), settings, signal, stallMsOf(members)).catch((error: unknown) =>
+      hasCode(error, "not_found") ? NO_LAG : ignoreUnreadable(error, signal),
     ),
   );
+  const healthOf = ({ failures, code }: Listed, own: Health = "working"): Health => {
+    if (own === "missed_records" || code === "trimmed") return "missed_records";
+    return members.length === 0 ? "stalled" : failures === undefined ? own : "failing";
+  };
   // A tenant whose lag is unknown is behind if the roster or the feed says so.
   const late = named
-    .map((entry, at) => ({ entry, lag: lags[at] }))
-    .filter(({ entry, lag }) => lag ?? entry.sinceMs ?? entry.dueAtMs);
+    .map((entry, at) => ({ entry, lag: lags[at]?.lag, health: healthOf(entry, lags[at]?.health) }))
+    .filter(({ entry, lag, health }) => health === "missed_records" || (lag ?? entry.sinceMs ?? entry.dueAtMs));
   const timeOf = (entry: Listed): string => new Date(sinceOf(entry)).toISOString();
   const behind = late
-    .flatMap(({ entry, lag }) => (lag === undefined ? [] : { tenant: entry.name, lag, since: timeOf(entry) }))
-    .sort((a, b) => b.lag - a.lag);
+    .flatMap(({ entry, lag, health }) =>
+      lag === undefined ? [] : { tenant: entry.name, health, lag, since: timeOf(entry) },
+    )
+    .sort(byTrouble);
   const failing = named.filter(({ failures }) => failures !== undefined);
   return {
     name: settings.service.name,
-    members: liveMembers(state, askedAtMs),
+    health: worstOf([...late.map(({ health }) => health), ...failing.map((entry) => healthOf(entry))]),
+    members,
     behind: behind.slice(0, limit),
     setAside: await mapConcurrently(failing.slice(0, limit), COUNTS_AT_ONCE, (entry) =>
       setAsideOf(book, entry, signal),
@@ -119,9 +133,14 @@ export async function describeService(
     behindCount: late.length,
     setAsideCount: failing.length,
     lag: behind.reduce((sum, { lag }) => sum + lag, 0),
-    lagCapped: !isWhole || named.some((_entry, at) => (lags[at] ?? Infinity) >= MAX_COUNTED_RECORDS),
+    lagCapped: !isWhole || named.some((_entry, at) => (lags[at]?.lag ?? Infinity) >= MAX_COUNTED_RECORDS),
     ...(late[0] && { since: timeOf(late[0].entry) }),
   };
+}
+
+/** Tenants in trouble come first, so that a short list shows them. */
+export function byTrouble(a: TenantLag, b: TenantLag): number {
+  return Number(a.health === "working") - Number(b.health === "working") || b.lag - a.lag;
 }
 
 async function readRoster(

@@ -142,6 +142,7 @@ class ServiceWorker implements VisitHost<Tracked>, RosterHost {
     const log = this.logs.get(entry.log) ?? {};
     this.logs.set(entry.log, log);
     const seat = pool.join(entry.id, entry.weight);
+    seat.tenant = name;
     const visit = new Visit({ tenant: all.tenant(name), log, seat, lease: this.joined.lease, stop: this.stop.signal });
     visit.wake(entry.wokenAt);
     if (!this.tracker.owns(entry)) visit.share();

@@ -1,6 +1,7 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
+import type { MaybePromise } from "../../../primitives/maybe-promise.ts";
 import { type Condition, type Tenant, WeftlogError } from "../../index.ts";
-import { invalid, MAX_CONDITIONS } from "../../internal.ts";
+import { inSpan, invalid, MAX_CONDITIONS, tracedCaller } from "../../internal.ts";
 import { isStorageFull } from "../bookkeeping/compaction.ts";
 import { isConflict } from "../bookkeeping/retry.ts";
 import { noteWrite } from "./own-writes.ts";
@@ -58,10 +59,15 @@ export class TransactionAttempt {
   }
 
   /** Gives false after a conflict. Only a refused append is retried, so nothing is ever applied twice. */
-  async commit(tenant: Tenant): Promise<boolean> {
+  commit(tenant: Tenant): MaybePromise<boolean> {
     // The code after an unawaited read can no longer write, so the commit might hold only half of what was meant.
     if (this.readsInFlight > 0) throw invalid("body", "returned before one of its reads did; await every get");
     if (this.writes.size === 0 && this.carried.length === 0) return true;
+    if (tracedCaller() === undefined) return this.append(tenant);
+    return inSpan("commit", { "weftlog.writes": this.writes.size }, () => this.append(tenant));
+  }
+
+  private async append(tenant: Tenant): Promise<boolean> {
     const { signal, onCommit } = this.options;
     const writes = [...this.writes.values()];
     const guarded = this.guarded();

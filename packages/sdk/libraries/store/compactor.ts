@@ -4,7 +4,7 @@
  * and needs no timer or leader. The counter only sets the pace: no read depends on it.
  */
 import type { Book } from "../../index.ts";
-import { MAX_COUNTED_RECORDS } from "../../internal.ts";
+import { MAX_COUNTED_RECORDS, outsideTrace } from "../../internal.ts";
 import { checkFormat } from "../bookkeeping/books.ts";
 import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
 import { isConflict } from "../bookkeeping/retry.ts";
@@ -90,7 +90,7 @@ export class StoreCompactor {
   private async inBackground<Value>(work: () => Promise<Value>): Promise<Value | undefined> {
     const { tenant } = this.book;
     if (tenant.closing.aborted) return undefined;
-    const working = work().catch((error: unknown) => {
+    const working = outsideTrace(work).catch((error: unknown) => {
       warnCompactionFailed(tenant, this.title, error);
       return undefined;
     });

@@ -1,5 +1,5 @@
 import type { Observable } from "rxjs";
-import { abortableObservable, hasCode } from "../../internal.ts";
+import { abortableObservable, hasCode, outsideTrace } from "../../internal.ts";
 import { retryOutages } from "../bookkeeping/retry.ts";
 import type { StoreBook } from "./store-book.ts";
 import { KeyVersion } from "./versions.ts";
@@ -17,7 +17,9 @@ export function observeKey(storeBook: StoreBook, key: string, stop: AbortSignal 
     };
     await retryOutages(signal, () => storeBook.ensure());
     for (;;) {
-      const { versions, position: after } = await retryOutages(signal, () => storeBook.now([key], true));
+      const { versions, position: after } = await retryOutages(signal, () =>
+        outsideTrace(() => storeBook.now([key], true)),
+      );
       show(versions[0]);
       try {
         const records = storeBook.book.read({ tag: key, after, follow: true, onTrimmed: "fail", signal });

@@ -1,6 +1,6 @@
 import { KeyedQueue } from "../../../primitives/keyed-queue.ts";
 import type { AppendOptions, Book, Consistency, NewRecord, Tenant, WeftlogError } from "../../index.ts";
-import { hasCode, MAX_CONDITIONS } from "../../internal.ts";
+import { hasCode, inSpan, MAX_CONDITIONS, STORE_SUFFIX, tracedCaller } from "../../internal.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
 import { CompactingWriter } from "../bookkeeping/compaction.ts";
 import { StoreCompactor } from "./compactor.ts";
@@ -22,6 +22,8 @@ interface SharedLookup {
   /** Each key's place in the reply. */
   places: Map<string, number>;
   linearizable: boolean;
+  /** The traced caller, if any. It shares no request with others, or its trace would lack the read. */
+  caller: unknown;
   reply: Promise<KeyLookup>;
 }
 
@@ -30,6 +32,7 @@ export const storeBooks: WeakMap<object, StoreBook> = new WeakMap();
 
 /** A store's book. It is made by the first write, and reads as empty until then. */
 export class StoreBook {
+  readonly name: string;
   readonly book: Book;
   /** For error messages, such as `store "accounts"`. */
   readonly title: string;
@@ -41,7 +44,8 @@ export class StoreBook {
   private gathering: SharedLookup | undefined;
 
   constructor(tenant: Tenant, name: string) {
-    this.book = tenant.book(`${name}/$store`);
+    this.book = tenant.book(name + STORE_SUFFIX);
+    this.name = name;
     this.title = `store ${JSON.stringify(name)}`;
     this.compactor = new StoreCompactor(this.book, tenant.book(`${name}/$store/upkeep`), this.title);
   }
@@ -62,6 +66,12 @@ export class StoreBook {
     await this.writer.write(() => this.book.append(record, options));
   }
 
+  /** Runs the work in a span such as `set accounts`. */
+  inSpan<Result>(operation: string, work: () => Promise<Result>): Promise<Result> {
+    const attributes = { "weftlog.tenant": this.book.tenant.name, "weftlog.store": this.name };
+    return inSpan(`${operation} ${this.name}`, attributes, work);
+  }
+
   /** Whether the error says that the book does not exist. If so, the next `ensure` checks again. */
   isMissing(error: unknown): error is WeftlogError {
     if (!hasCode(error, "not_found") || error.details.book !== this.book.name) return false;
@@ -76,7 +86,10 @@ export class StoreBook {
   /** The keys' present versions. Calls in the same tick share a request. */
   async now(keys: readonly string[], linearizable: boolean): Promise<KeyLookup> {
     const { gathering } = this;
-    const shared = gathering && gathering.places.size + keys.length <= MAX_LOOKUP_KEYS ? gathering : this.gather();
+    const caller = tracedCaller();
+    const fits =
+      gathering !== undefined && gathering.caller === caller && gathering.places.size + keys.length <= MAX_LOOKUP_KEYS;
+    const shared = fits ? gathering : this.gather(caller);
     shared.linearizable ||= linearizable;
     const places = keys.map((key) => {
       if (!shared.places.has(key)) shared.places.set(key, shared.places.size);
@@ -91,12 +104,17 @@ export class StoreBook {
     return this.lookUp(keys, { before: position + 1, position });
   }
 
-  private gather(): SharedLookup {
+  private gather(caller: unknown): SharedLookup {
     const send = (): Promise<KeyLookup> => {
       if (this.gathering === shared) this.gathering = undefined;
       return this.lookUp([...shared.places.keys()], { linearizable: shared.linearizable });
     };
-    const shared: SharedLookup = { places: new Map(), linearizable: false, reply: Promise.resolve().then(send) };
+    const shared: SharedLookup = {
+      places: new Map(),
+      linearizable: false,
+      caller,
+      reply: Promise.resolve().then(send),
+    };
     return (this.gathering = shared);
   }
 

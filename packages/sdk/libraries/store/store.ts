@@ -1,7 +1,18 @@
 import type { Observable } from "rxjs";
 import { unlessAborted } from "../../../primitives/abort.ts";
 import type { Abortable, Tenant } from "../../index.ts";
-import { checkFields, checkName, checkText, hasCode, invalid, signalOf } from "../../internal.ts";
+import {
+  activeTrace,
+  checkFields,
+  checkName,
+  checkText,
+  hasCode,
+  invalid,
+  isObserved,
+  signalOf,
+  tracedCaller,
+} from "../../internal.ts";
+import { isMissingBook } from "../bookkeeping/books.ts";
 import { observeKey } from "./observe.ts";
 import { noteWrite } from "./own-writes.ts";
 import { ReadView, refOf } from "./read-view.ts";
@@ -66,7 +77,9 @@ export class Store<Value = unknown> {
 
   /** Runs the body on a snapshot, commits its writes atomically, and gives its result. A conflict runs it again. */
   transaction<Result>(body: TransactionBody<Value, Result>, options: TransactionOptions = {}): Promise<Result> {
-    return transact(this.storeBook, body, options);
+    const run = (): Promise<Result> => transact(this.storeBook, body, options);
+    const isTraced = activeTrace() === undefined ? isObserved() : tracedCaller() !== undefined;
+    return isTraced ? this.storeBook.inSpan("transaction", run) : run();
   }
 
   /** Emits the key's present value, then the value after each write. It emits `undefined` for an absent key. */
@@ -97,7 +110,7 @@ export class Store<Value = unknown> {
   async destroy(options: Abortable = {}): Promise<void> {
     for (const book of [this.storeBook.book, this.storeBook.compactor.cycleBook]) {
       await book.delete(options).catch((error: unknown) => {
-        if (!hasCode(error, "not_found") || error.details.book === undefined) throw error;
+        if (!isMissingBook(error)) throw error;
       });
     }
     this.storeBook.forget();
@@ -117,9 +130,11 @@ export class Store<Value = unknown> {
     noteWrite({ storeBook, key });
     // Deletes may overdraw the quota, since they are how a full store frees space.
     const overdraft = text === undefined ? "upkeep" : undefined;
+    const append = (): Promise<void> =>
+      unlessAborted(signal, () => storeBook.append(writeOf(key, text), { overdraft, signal }));
     for (;;) {
       try {
-        await unlessAborted(signal, () => storeBook.append(writeOf(key, text), { overdraft, signal }));
+        await (tracedCaller() ? storeBook.inSpan(text === undefined ? "delete" : "set", append) : append());
         return storeBook.compactor.wrote(key, text);
       } catch (error) {
         if (!storeBook.isMissing(error)) throw error;

@@ -1,7 +1,7 @@
 import { pause, unlessAborted } from "../../../primitives/abort.ts";
 import { type Backoff, retryDelayMs } from "../../../primitives/backoff.ts";
 import { type Abortable, type Appended, type Eventually, WeftlogError } from "../../index.ts";
-import { checkFields, invalid, resultOf } from "../../internal.ts";
+import { checkFields, inSpan, invalid, resultOf, tracedCaller } from "../../internal.ts";
 import { TransactionAttempt } from "./attempt.ts";
 import { ownWrites, writeNameOf } from "./own-writes.ts";
 import type { KeyRef } from "./read-view.ts";
@@ -41,7 +41,7 @@ export async function transact<Value, Result>(
   const { signal } = options;
   const call = async (tx: Transaction<Value>): Promise<Result> => resultOf(body(tx), options);
   let attempt = new TransactionAttempt(options, []);
-  let outcome = await run(storeBook, attempt, call, signal);
+  let outcome = await traced(attempt, 1, () => run(storeBook, attempt, call, signal));
   for (let conflicts = 1, ownConflicts = 0; outcome === undefined; conflicts++) {
     const { asked, changed } = attempt.reads;
     if (conflicts === WARN_AFTER_CONFLICTS && changed !== undefined) storeBook.book.tenant.warn(starved(changed));
@@ -49,7 +49,8 @@ export async function transact<Value, Result>(
     const own = conflicts < WATCH_AFTER_CONFLICTS ? undefined : new Set<string>();
     const retry = async (): Promise<Outcome<Result>> => {
       if (conflicts > 1) await pause(Math.random() * retryDelayMs(CONFLICT, conflicts - 1), signal);
-      return run<Value, Result>(storeBook, next, own ? (tx) => ownWrites.run(own, () => call(tx)) : call, signal);
+      const watched: typeof call = own ? (tx) => ownWrites.run(own, () => call(tx)) : call;
+      return traced(next, conflicts + 1, () => run(storeBook, next, watched, signal));
     };
     outcome = await (changed === undefined ? retry() : queued(storeBook.retries.acquire(changed.id, signal), retry));
     const lostOn = next.reads.changed;
@@ -57,6 +58,25 @@ export async function transact<Value, Result>(
     if (ownConflicts === MOST_OWN_CONFLICTS) throw selfConflict(lostOn!);
   }
   return outcome.result;
+}
+
+/** Gives an attempt a span that says how it ended. */
+function traced<Result>(
+  attempt: TransactionAttempt,
+  number: number,
+  work: () => Promise<Outcome<Result>>,
+): Promise<Outcome<Result>> {
+  if (tracedCaller() === undefined) return work();
+  return inSpan("attempt", { "weftlog.attempt": number }, async (span) => {
+    const outcome = await work();
+    const { changed } = attempt.reads;
+    span?.setAttributes({
+      "weftlog.outcome": outcome === undefined ? "conflict" : "committed",
+      "weftlog.conflict.store": changed?.storeBook.name,
+      "weftlog.conflict.key": changed?.key,
+    });
+    return outcome;
+  });
 }
 
 async function queued<Result>(acquiring: Promise<() => void>, retry: () => Promise<Result>): Promise<Result> {

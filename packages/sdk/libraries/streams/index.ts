@@ -4,6 +4,7 @@ export type { BatchHandler, BatchOptions } from "./group/batch-runner.ts";
 export type { Delivery, DeliveryOptions } from "./group/delivery-runner.ts";
 export { type GroupInfo, listGroups, type ListGroupsOptions, listProcessors } from "./consumer/listing.ts";
 export type { MemberInfo } from "../membership/group-state.ts";
+export type { Health } from "../membership/health.ts";
 export type { DescribeServiceOptions, ServiceDescription, TenantLag, TenantSetAside } from "../service/describe.ts";
 export { listServices, type ListServicesOptions, type ServiceInfo } from "../service/listing.ts";
 export type { GroupDescription, PartitionInfo } from "./consumer/describe.ts";

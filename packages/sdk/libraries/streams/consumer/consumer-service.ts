@@ -9,6 +9,7 @@ import {
   checkDescribeOptions,
   describeService,
   type DescribeServiceOptions,
+  type LagCounter,
   type ServiceDescription,
 } from "../../service/describe.ts";
 import { forEachTenant } from "../../service/listing.ts";
@@ -61,7 +62,11 @@ export class ConsumerService<Data> {
 
   async describe(options: DescribeServiceOptions): Promise<ServiceDescription> {
     checkDescribeOptions(options);
-    return describeService(await this.book(options.signal), (...all) => this.lagOf(...all), options);
+    return describeService(
+      await this.book(options.signal),
+      (tenant, settings, signal) => this.lagOf(tenant, settings, signal),
+      options,
+    );
   }
 
   async requireOneLog(field: string, signal: AbortSignal | undefined): Promise<void> {
@@ -127,9 +132,14 @@ export class ConsumerService<Data> {
     return controlOf(inTenant(this.input, tenant), kind, name, { ...this.options, partitions, tag, bookPrefix }, true);
   }
 
-  private async lagOf(tenant: Tenant, settings: ServiceSettings, signal: AbortSignal | undefined): Promise<number> {
+  private async lagOf(
+    tenant: Tenant,
+    settings: ServiceSettings,
+    signal: AbortSignal | undefined,
+  ): ReturnType<LagCounter> {
     try {
-      return (await describeConsumer(this.controlIn(tenant, settings), { signal })).lag;
+      const { lag, health } = await describeConsumer(this.controlIn(tenant, settings), { signal }, true);
+      return { lag, health };
     } catch (error) {
       if (!hasCode(error, "not_found")) throw error;
     }
@@ -138,6 +148,6 @@ export class ConsumerService<Data> {
     const count = ({ book, bookPrefix, tags: tag }: WatchedStream): Promise<Count> =>
       countIfThere(book === undefined ? tenant : tenant.book(book), { bookPrefix, tag, signal });
     const counts = await Promise.all(streams.filter(({ book }) => book !== tenantBook).map(count));
-    return counts.reduce((sum, each) => sum + each.count, 0);
+    return { lag: counts.reduce((sum, each) => sum + each.count, 0), health: "working" };
   }
 }

@@ -91,7 +91,7 @@ export function countIfThere(
   return source.count(options).catch((error: unknown) => {
     if (!hasCode(error, "not_found") || error.details.book === undefined) throw error;
     const counts = options.cursors?.map(() => 0) ?? [];
-    return { count: 0, counts, more: false, position: error.details.position ?? 0, isMissing: true };
+    return { count: 0, counts, times: counts, more: false, position: error.details.position ?? 0, isMissing: true };
   });
 }
 

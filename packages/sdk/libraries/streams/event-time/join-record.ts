@@ -4,7 +4,7 @@
  *   { seq, time, tags?, headers?, and either text (the JSON source) or base64 }
  */
 import type { AllTenantsBook, Book, LogRecord, Schema } from "../../../index.ts";
-import { base64Of, textOf, utf8, validate, withOutput } from "../../../internal.ts";
+import { base64Of, bytesOfBase64, textOf, utf8, validate, withOutput } from "../../../internal.ts";
 import type { StepTransaction } from "../processor/transaction.ts";
 
 export type KeptRecord = Pick<LogRecord, "seq" | "time" | "headers"> & {
@@ -30,7 +30,7 @@ export function restoreRecord<Data>(
 ): LogRecord<Data> | Promise<LogRecord<Data>> {
   const { seq, time, tags = [], headers, text, base64 = "" } = kept;
   const binary = text === undefined;
-  const raw = binary ? Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)) : utf8(text);
+  const raw = binary ? bytesOfBase64(base64) : utf8(text);
   const record: Partial<LogRecord> = { seq, time, book: book.name, tags, key: key!, ...context.ofTenant };
   if (headers !== undefined) record.headers = headers;
   if (book.codec !== undefined) record.data = book.codec.decode(raw);
