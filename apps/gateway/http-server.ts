@@ -18,6 +18,7 @@ import { MemoryBudgets } from "./fairness/request-cost.ts";
 import { admitRequests } from "./http/admission.ts";
 import { ConnectionLimit, defaultMaxConnections } from "./http/connection-limit.ts";
 import type { HttpContext } from "./http/context.ts";
+import { LibraryClients } from "./http/library-clients.ts";
 import { JSON_REPLY_TYPE, JSON_TYPE } from "./http/media-types.ts";
 import { OpenRequests } from "./http/open-requests.ts";
 import { fromFastify, MAX_HEAD_BYTES, POSITION_HEADER, refuseConnection, sendProblem } from "./http/problem.ts";
@@ -26,8 +27,10 @@ import { addCallRoutes } from "./http/routes/calls.ts";
 import { addConsoleRoutes } from "./http/routes/console.ts";
 import { addLibraryRoutes } from "./http/routes/libraries.ts";
 import { addMetricsRoute } from "./http/routes/metrics.ts";
+import { addQueueRoutes } from "./http/routes/queues.ts";
 import { addRecordRoutes } from "./http/routes/records.ts";
 import { addServiceRoutes } from "./http/routes/services.ts";
+import { WarmHandles, type WarmLimits } from "./http/warm-handles.ts";
 import { describeApi } from "./openapi/describe.ts";
 import { ServiceMetrics, type ServiceMetricsTimes } from "./services/metrics.ts";
 import { SocketServer, UpgradeOnlyToSocket } from "./socket/socket-server.ts";
@@ -55,6 +58,7 @@ export interface HttpOptions {
   /** By default as many as the limit on open files and the heap allow. */
   maxConnections?: number | undefined;
   timeouts?: Partial<Timeouts> | undefined;
+  warmLimits?: Partial<WarmLimits> | undefined;
 }
 
 const TIMEOUTS: Timeouts = {
@@ -77,11 +81,18 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   const timeouts = { ...TIMEOUTS, ...options.timeouts };
   const openRequests = new OpenRequests();
   const schedulerUntilStarted = new Scheduler();
+  const libraryClients: LibraryClients = new LibraryClients(
+    // Loaded on first use, so that a server starts without the SDK and RxJS.
+    async (...args) => (await import("./socket/local-client.ts")).localClient(...args),
+    (error) => context.report(error),
+  );
   const context: HttpContext = {
     service,
     openRequests,
     memory: new MemoryBudgets(),
     connections: new ConnectionLimit(maxConnections, () => logger.warn({ maxConnections }, TOO_MANY_CONNECTIONS)),
+    libraryClients,
+    warmHandles: new WarmHandles(service, libraryClients, options.warmLimits),
     scheduler: () => service.scheduler ?? schedulerUntilStarted,
     report: (error) => {
       const problem = problemOf(error);
@@ -93,6 +104,12 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   options.metrics?.observe("gauge", { name: "weftlog.held", unit: "By", description }, (report) => {
     for (const [budget, bytes] of context.memory.held()) report(bytes, { budget });
   });
+  const warm = {
+    name: "weftlog.library.held",
+    unit: "By",
+    description: "What is kept of queues between requests.",
+  } as const;
+  options.metrics?.observe("gauge", warm, (report) => report(context.warmHandles.heldBytes, {}));
   const serviceMetrics = options.metrics && new ServiceMetrics(service, logger, timeouts, options.metrics.maxTenants);
   options.metrics?.addSource(() => serviceMetrics!.gather());
   const sockets = new SocketServer(context, timeouts.silenceMs);
@@ -133,7 +150,8 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   admitRequests(app, context);
   app.addHook("preClose", async () => {
     serviceMetrics?.stop();
-    if (!(await within(timeouts.graceMs, Promise.all([openRequests.stop(), sockets.drain()])))) {
+    const requestsEnded = openRequests.stop().then(() => context.warmHandles.close());
+    if (!(await within(timeouts.graceMs, Promise.all([requestsEnded, sockets.drain()])))) {
       logger.warn({ graceMs: timeouts.graceMs }, "cutting off requests that are still unanswered");
     }
     sockets.cut();
@@ -146,6 +164,7 @@ export async function buildHttpServer(options: HttpOptions): Promise<FastifyInst
   addRecordRoutes(app, context);
   addAuxRoute(app, context);
   addLibraryRoutes(app, context);
+  addQueueRoutes(app, context);
   addServiceRoutes(app, context);
   addStreamRoutes(app, context, timeouts);
   return app;

@@ -21,6 +21,7 @@ import { findBook, type TenantContext } from "../auth/tenant-context.ts";
 import { REPLIES } from "../contract/replies.ts";
 import {
   AT_POSITION,
+  BOOK_MERGE,
   BOOK_SETTINGS,
   FLAG,
   LISTING,
@@ -66,7 +67,7 @@ export const BOOK_CALLS: CallsOf<"book"> = {
     inTenant: async (context, { book }) => context.vlog.bookInfo(context.tenant.id, await findBook(context, book)),
   },
   "book.update": {
-    params: { ...OF_BOOK, ...removable(BOOK_SETTINGS) },
+    params: { ...OF_BOOK, ...removable(BOOK_SETTINGS), merge: BOOK_MERGE },
     needs: may("manage"),
     routes: [route("PATCH", BOOK_PATH, REPLIES.book, "Change a book's settings")],
     answerSize: "metadata",
@@ -137,7 +138,8 @@ async function createBook(context: TenantContext, params: Params<"book.create">)
 async function updateBook(context: TenantContext, params: Params<"book.update">): Promise<BookInfo> {
   const { name } = await findBook(context, params.book);
   const changes = await storedSettings(context, params);
-  return infoInTurn(context, (await commandAsCaller(context, { type: "updateBook", book: name, changes })).book!);
+  const { book } = await commandAsCaller(context, { type: "updateBook", book: name, changes, merge: params.merge });
+  return infoInTurn(context, book!);
 }
 
 /**

@@ -38,7 +38,7 @@ export interface CallDeclaration<Name extends CallName> {
     gateway: GatewayContext & { token: string; rights: Rights },
     params: Params<Name>,
   ) => Promise<Answer<Name>>;
-  /** For a tenant's token, if the call names no tenant. Without this, such a token is refused. */
+  /** For a tenant's token, if the call has no `inTenant`. Without either, such a token is refused. */
   forToken?: (
     gateway: GatewayContext & { token: string; tenant: string },
     params: Params<Name>,

@@ -2,6 +2,7 @@ import type { CallName } from "../../../packages/wire/calls.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import type { CallRequest } from "../contract/service.ts";
 import { validateFields } from "../contract/validation.ts";
+import { ACTIVITY_CALLS } from "./activity.ts";
 import { ALL_TENANTS_CALLS } from "./all-tenants.ts";
 import { BACKUP_CALLS } from "./backup.ts";
 import { BOOK_CALLS } from "./books.ts";
@@ -19,6 +20,7 @@ export const CALLS: { [Name in CallName]: CallDeclaration<Name> } = {
   ...BACKUP_CALLS,
   ...DEFAULTS_CALLS,
   ...TENANT_CALLS,
+  ...ACTIVITY_CALLS,
   ...ALL_TENANTS_CALLS,
   ...BOOK_CALLS,
   ...TOKEN_CALLS,
@@ -31,8 +33,8 @@ export function callNamed(name: CallName): CallDeclaration<CallName> {
   return CALLS[name] as CallDeclaration<CallName>;
 }
 
-export function checkCall(name: unknown, params: unknown): CallRequest {
+export function checkCall(name: unknown, params: unknown, traceparent?: unknown): CallRequest {
   if (typeof name !== "string" || !Object.hasOwn(CALLS, name)) throw invalid("name", "is not a known call");
   validateFields(CALLS[name as CallName].params, params, "params");
-  return { name, params } as CallRequest;
+  return { name, params, traceparent: typeof traceparent === "string" ? traceparent : undefined } as CallRequest;
 }

@@ -1,24 +1,30 @@
 import { Type } from "typebox";
-import { activityOf, type NamedCounts } from "../../../packages/vlog/contract.ts";
-import type { Answer } from "../../../packages/wire/calls.ts";
 import { MAX_COUNTED_RECORDS, MAX_GROUP_PARTITIONS } from "../../../packages/wire/limits.ts";
-import { longerPrefix, SERVICES_TENANT } from "../../../packages/wire/names.ts";
-import { forbidden, Rights } from "../../../packages/wire/rights.ts";
-import { addressOf } from "../auth/tokens.ts";
+import { longerPrefix } from "../../../packages/wire/names.ts";
+import { forbidden } from "../../../packages/wire/rights.ts";
 import { REPLIES } from "../contract/replies.ts";
-import { FILTER, LISTING, OF_TENANT, optional, removable, TENANT_SETTINGS, TEXT, whole } from "../contract/schemas.ts";
+import {
+  FILTER,
+  LISTING,
+  OF_TENANT,
+  optional,
+  removable,
+  TENANT_MERGE,
+  TENANT_SETTINGS,
+  TEXT,
+  whole,
+} from "../contract/schemas.ts";
 import { isMissingTenant } from "../log/directory.ts";
-import type { GatewayLogs } from "../log/logs.ts";
 import { tenantInfo } from "../log/open-log.ts";
+import { usageOf } from "../log/usage.ts";
 import { clearAux } from "../records/auxiliary.ts";
 import { commandAsCaller } from "../records/command-quota.ts";
-import { getUsage } from "../records/rate-accounting.ts";
 import { serveCount } from "../records/read.ts";
 import { ANY_TOKEN, type CallsOf, may, route, TENANT_PATH } from "./call.ts";
 
 const ONLY_ADMIN = "only the admin token may make, change or delete a tenant";
 
-export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
+export const TENANT_CALLS: CallsOf<"tenant"> = {
   "tenant.list": {
     params: LISTING,
     needs: ANY_TOKEN,
@@ -61,17 +67,18 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
     inTenant: ({ log, tenant }) => tenantInfo(log, tenant),
   },
   "tenant.update": {
-    params: { ...OF_TENANT, ...removable(TENANT_SETTINGS) },
+    params: { ...OF_TENANT, ...removable(TENANT_SETTINGS), merge: TENANT_MERGE },
     needs: may("manage"),
     routes: [route("PATCH", TENANT_PATH, REPLIES.tenant, "Change a tenant's settings")],
-    async inTenant(context, { weight, quota, retention }) {
+    async inTenant(context, { weight, quota, retention, merge }) {
       const { log, rights } = context;
       // A tenant's own token may change only the retention, and only if it reaches all the books.
-      if (weight !== undefined || quota !== undefined || rights.isService || !rights.reaches(""))
+      if ([weight, quota, merge?.quota].some((each) => each !== undefined) || rights.isService || !rights.reaches(""))
         rights.requireAdmin("change this of a tenant");
       const { tenant } = await commandAsCaller(context, {
         type: "updateTenant",
         changes: { weight, quota, retention },
+        merge,
       });
       return tenantInfo(log, tenant!);
     },
@@ -88,15 +95,21 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
     needs: (rights) => rights.requireOverview("usage"),
     routes: [route("GET", `${TENANT_PATH}/usage`, REPLIES.usage, "Show what a tenant uses, and its quota")],
     waitsForIndex: true,
-    inTenant: getUsage,
+    inTenant: ({ log, tenant }) => usageOf(log, tenant, true),
   },
-  "tenant.access": { params: OF_TENANT, needs: ANY_TOKEN, inTenant: ({ rights }) => rights.access },
+  "tenant.access": {
+    params: OF_TENANT,
+    needs: ANY_TOKEN,
+    routes: [route("GET", `${TENANT_PATH}/access`, REPLIES.access, "Show what the caller's token may do in a tenant")],
+    inTenant: ({ rights }) => rights.access,
+  },
   // As for a read, the rights that it needs depend on its filter, so the handler checks them.
   "tenant.count": {
     params: {
       ...FILTER,
       limit: optional(whole(1, MAX_COUNTED_RECORDS)),
       cursors: optional(Type.Array(whole(), { minItems: 1, maxItems: MAX_GROUP_PARTITIONS })),
+      trimsAfter: optional(whole()),
     },
     needs: ANY_TOKEN,
     waitsForIndex: true,
@@ -108,22 +121,4 @@ export const TENANT_CALLS: CallsOf<"tenant" | "activity"> = {
     routes: [route("DELETE", `${TENANT_PATH}/aux`, REPLIES.nothing, "Drop a tenant's auxiliary data")],
     inTenant: clearAux,
   },
-  "activity.get": {
-    params: {},
-    needs: ANY_TOKEN,
-    routes: [route("GET", "/v1/activity", REPLIES.activity, "Show tenants' recent rates, latency and waits")],
-    forAdmin: ({ logs }) => activity(logs),
-    async forToken({ logs, service, token, tenant }) {
-      const { result } = await service.call(token, { name: "tenant.access", params: { tenant } });
-      new Rights(result).requireOverview("activity");
-      await logs.scheduler.queueUp(tenant);
-      return activity(logs, addressOf(token)!.tenant);
-    },
-  },
 };
-
-/** Of every tenant, or `only` of the one with that id. */
-async function activity(logs: GatewayLogs, only?: number): Promise<Answer<"activity.get">> {
-  const { seconds, tenants } = activityOf((await logs.askLedgers({ about: "counts", only })) as NamedCounts[]);
-  return { result: { seconds, tenants: tenants.filter(({ tenant }) => tenant !== SERVICES_TENANT) } };
-}

@@ -3,13 +3,20 @@ import { type TProperties, type TSchema, Type } from "typebox";
 import {
   type BookInfo,
   SCOPES,
+  type RankedTenant,
   type ServiceTokenInfo,
   type TenantInfo,
   type TokenInfo,
   type Usage,
 } from "../../../packages/wire/calls.ts";
 import { ERROR_STATUS, type ErrorDetails } from "../../../packages/wire/errors.ts";
-import { type InterferencePair, RESOURCES, type TenantActivity } from "../../../packages/wire/interference.ts";
+import {
+  type ActivityFigures,
+  type ActivityPoint,
+  type InterferencePair,
+  RESOURCES,
+  type TenantActivity,
+} from "../../../packages/wire/interference.ts";
 import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { type LogStatus, POLICIES, type ServerStatus, type ShardStatus } from "../../../packages/wire/status.ts";
 import {
@@ -85,6 +92,7 @@ const SERVER: Fields<ServerStatus> = {
   zone: optional(TEXT),
   parent: optional(TEXT),
   relayed: optional(COUNT),
+  roomBytes: optional(COUNT),
   lag: COUNT,
 };
 
@@ -119,8 +127,7 @@ const READ_RECORDS = Type.Array(RECORD);
 
 const AMOUNT = Type.Number({ minimum: 0 });
 const PAIR: Fields<InterferencePair> = { victim: TEXT, culprit: TEXT, resource: choice(RESOURCES), seconds: AMOUNT };
-const ACTIVITY: Fields<TenantActivity> = {
-  tenant: TEXT,
+const FIGURES: Fields<ActivityFigures> = {
   appendRecordsPerSecond: AMOUNT,
   appendBytesPerSecond: AMOUNT,
   readRecordsPerSecond: AMOUNT,
@@ -129,6 +136,17 @@ const ACTIVITY: Fields<TenantActivity> = {
   appendP99Ms: optional(AMOUNT),
   throttledSeconds: AMOUNT,
   waitedSeconds: AMOUNT,
+  refusalsPerSecond: AMOUNT,
+  refusedBy: optional(TEXT),
+};
+const ACTIVITY: Fields<TenantActivity> = { tenant: TEXT, ...FIGURES };
+const POINT: Fields<ActivityPoint> = { time: TIME, ...FIGURES };
+const RANKED: Fields<RankedTenant> = {
+  name: TEXT,
+  log: TEXT,
+  storedBytes: COUNT,
+  fullest: optional(closed({ quota: choice(Object.keys(QUOTA)), used: AMOUNT, limit: COUNT })),
+  activity: optional(closed(FIGURES)),
 };
 
 function listOf(fields: TProperties): TSchema {
@@ -145,6 +163,8 @@ export const PARTS: Record<string, TSchema> = {
   log: closed(LOG),
   interferencePair: closed(PAIR),
   tenantActivity: closed(ACTIVITY),
+  activityPoint: closed(POINT),
+  rankedTenant: closed(RANKED),
 };
 
 export const REPLIES = {
@@ -159,6 +179,9 @@ export const REPLIES = {
   }),
   interference: closed({ pairs: listOf(PAIR) }),
   activity: closed({ seconds: AMOUNT, tenants: listOf(ACTIVITY) }),
+  history: closed({ stepSeconds: AMOUNT, points: listOf(POINT), tenants: Type.Array(TEXT) }),
+  tenantHistory: closed({ stepSeconds: AMOUNT, points: listOf(POINT) }),
+  ranking: closed({ tenants: listOf(RANKED), next: optional(TEXT), total: COUNT, absent: Type.Array(TEXT) }),
   reclaimed: closed({ absent: Type.Array(TEXT) }),
   shard: closed(SHARD),
   madeShard: closed({ ...SHARD, created: FLAG }),
@@ -170,6 +193,7 @@ export const REPLIES = {
   madeTenant: closed({ ...TENANT, created: FLAG }),
   tenants: closed({ tenants: listOf(TENANT), next: optional(TEXT) }),
   usage: closed(USAGE),
+  access: closed({ scopes: Type.Array(choice(SCOPES)), bookPrefix: optional(TEXT), tenantPrefix: optional(TEXT) }),
   defaults: closed({ quota: TENANT_SETTINGS.quota }),
   book: closed(BOOK),
   madeBook: closed({ ...BOOK, created: FLAG }),

@@ -55,7 +55,8 @@ export const QUOTA: Fields<Quota> = {
   waitingBytes: AMOUNT,
 };
 
-const RETENTION = optional(closed({ seconds: AMOUNT, bytes: AMOUNT }));
+const RETENTION_LIMITS = { seconds: AMOUNT, bytes: AMOUNT };
+const RETENTION = optional(closed(RETENTION_LIMITS));
 
 export const TENANT_SETTINGS = {
   retention: RETENTION,
@@ -78,13 +79,19 @@ export const TOKEN_SETTINGS = {
 export const SERVICE_TOKEN_SETTINGS = { name: optional(TEXT), tenantPrefix: optional(TEXT), ...TOKEN_SETTINGS };
 
 /** The same settings for an update, in which `null` removes a setting. */
-export function removable<Settings extends Record<string, { type: string }>>(settings: Settings): Fields<Settings> {
+export function removable<Settings extends TProperties>(settings: Settings): Fields<Settings> {
   const fields = Object.entries(settings).map(([name, schema]) => [
     name,
-    optional({ ...schema, type: [schema.type, "null"] }),
+    optional({ ...schema, type: [(schema as { type: string }).type, "null"] }),
   ]);
   return Object.fromEntries(fields) as Fields<Settings>;
 }
+
+const MERGED_RETENTION = { retention: optional(closed(removable(RETENTION_LIMITS))) };
+export const BOOK_MERGE: TSchema = optional(closed(MERGED_RETENTION));
+export const TENANT_MERGE: TSchema = optional(
+  closed({ ...MERGED_RETENTION, quota: optional(closed(removable(QUOTA))) }),
+);
 
 export const OF_TENANT = { tenant: TEXT };
 export const OF_BOOK = { tenant: TEXT, book: TEXT };
@@ -118,6 +125,7 @@ export const FILTER: Omit<Fields<RecordFilter>, "limit"> = {
 export const READ_FIELDS: Fields<Omit<ReadRequest, "idleWaitMs" | "onlyUpToBytes" | "isUncharged">> = {
   ...FILTER,
   across: optional(closed(TENANT_RANGE)),
+  key: optional(TEXT),
   limit: optional(whole(1, MAX_PAGE_RECORDS)),
   maxBytes: optional(whole(1, MAX_PAGE_BYTES)),
   direction: optional(choice(["forward", "backward"])),
@@ -127,6 +135,7 @@ export const READ_FIELDS: Fields<Omit<ReadRequest, "idleWaitMs" | "onlyUpToBytes
   aux: optional(TEXT),
   onlyAux: optional(FLAG),
   latest: optional(FLAG),
+  traceparent: optional(TEXT),
 };
 
 export const LATEST_FIELDS: TProperties = {
@@ -136,4 +145,5 @@ export const LATEST_FIELDS: TProperties = {
   before: optional(whole()),
   aux: optional(TEXT),
   latest: FLAG,
+  traceparent: optional(TEXT),
 };

@@ -117,5 +117,6 @@ export interface TokenIdentity {
 }
 
 export type CallRequest<Name extends CallName = CallName> = {
-  [Each in Name]: { name: Each; params: Params<Each> };
+  /** A call that reads the index continues the trace of `traceparent`. */
+  [Each in Name]: { name: Each; params: Params<Each>; traceparent?: string | undefined };
 }[Name];

@@ -16,6 +16,7 @@ export class SubscriptionCursor {
   constructor(request: ReadRequest) {
     if (request.direction === "backward") throw invalid("direction", "must be forward to subscribe");
     if (request.latest) throw invalid("latest", "does not go with a subscription");
+    if (request.traceparent !== undefined) throw invalid("traceparent", "does not go with a subscription");
     // An idle book is rarely checked. But with a `before`, other books' records can take the log past that end.
     const idleWaitMs = request.before === undefined ? MAX_WAIT_MS : WAIT_MS;
     this.next = { ...request, limit: request.limit ?? MAX_PAGE_RECORDS, waitMs: 0, idleWaitMs };

@@ -1,4 +1,6 @@
 /** What it costs a gateway to run one of the SDK's libraries in its own process. */
+import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
+import type { Scheduler } from "./event-loop-scheduler.ts";
 import { PARSED_ITEM_BYTES } from "./request-cost.ts";
 
 /** Long enough to outlast the seal of a segment. Longer retries are left to the caller, who can try another gateway. */
@@ -18,4 +20,15 @@ export function parsedBytesOf(json: Uint8Array): number {
     if (byte === COMMA || byte === OPEN_ARRAY || byte === OPEN_OBJECT) items++;
   }
   return json.length + PARSED_ITEM_BYTES * items;
+}
+
+/** A library may parse a megabyte as soon as it has an answer. Taking a turn first charges that time to the tenant. */
+export async function inTurn<Value>(
+  service: { readonly scheduler?: Scheduler | undefined },
+  tenant: string,
+  answer: MaybePromise<Value>,
+): Promise<Value> {
+  const value = await answer;
+  await service.scheduler?.take(tenant);
+  return value;
 }

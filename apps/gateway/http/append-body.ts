@@ -107,7 +107,7 @@ function readRecord(json: JsonBody, path: string, book: string | undefined): Par
 }
 
 /** Node's decoder skips what it does not understand, so the bytes must encode back to the same text. */
-function readBase64(json: JsonBody, path: string): Uint8Array {
+export function readBase64(json: JsonBody, path: string): Uint8Array {
   const text = json.string(path);
   const bytes = Buffer.from(text, "base64");
   if (bytes.toString("base64") !== text) throw invalid(path, "must be standard base64, padded, without white space");

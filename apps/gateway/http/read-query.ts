@@ -14,6 +14,7 @@ export const WAIT: TSchema = optional(Type.Number({ minimum: 0, maximum: MAX_WAI
 
 const FILTER_QUERY: TProperties = {
   tag: tags,
+  key: READ_FIELDS.key,
   after,
   before,
   since: optional(TIME),

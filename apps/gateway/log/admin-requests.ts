@@ -8,9 +8,19 @@ import {
   SYSTEM_TENANT,
   type VirtualLogs,
 } from "../../../packages/vlog/contract.ts";
-import type { Answer, CallName, ListOptions, Quota, Result, TenantSettings } from "../../../packages/wire/calls.ts";
+import type {
+  Answer,
+  CallName,
+  ListOptions,
+  Quota,
+  RankingOptions,
+  Result,
+  TenantSettings,
+} from "../../../packages/wire/calls.ts";
+import type { TenantActivity } from "../../../packages/wire/interference.ts";
 import type { CallRequest } from "../contract/service.ts";
 import { type OpenLog, tenantInfo } from "./open-log.ts";
+import { type LogRanking, rankInLog } from "./ranking.ts";
 
 /**
  * What a gateway asks of a log on the admin's authority, apart from calls within a tenant. An entry here is all that a
@@ -44,6 +54,15 @@ const QUERIES = {
   async listDirectory({ vlog }: OpenLog, options: ListOptions): Promise<{ items: DirectoryRow[]; next?: string }> {
     await serving(vlog, true);
     return vlog.listDirectory(options);
+  },
+  async rankTenants(
+    log: OpenLog,
+    options: RankingOptions,
+    count: number,
+    active: TenantActivity[],
+  ): Promise<LogRanking> {
+    await serving(log.vlog, true);
+    return rankInLog(log, options, count, active);
   },
   async backup({ vlog }: OpenLog, { name, params }: CallRequest<BackupCallName>): Promise<Result<BackupCallName>> {
     vlog.requireServing();

@@ -52,6 +52,14 @@ export class Directory {
     return this.logs.local(0)?.directoryRow(name) ?? this.remoteRows.get(name);
   }
 
+  /** Not from a cache, since the name may have passed to a new tenant. */
+  async currentRow(name: string): Promise<DirectoryRow> {
+    checkName("name", "tenant", name);
+    const row = await this.lookUp(name, true);
+    if (row === undefined) throw WeftlogError.from(noSuchTenant(name));
+    return row;
+  }
+
   async create({ tenant: name, log, ...settings }: Params<"tenant.create">): Promise<Answer<"tenant.create">> {
     checkName("name", "tenant", name);
     const known = this.cachedRow(name) ?? (await this.lookUp(name, false));
@@ -68,9 +76,7 @@ export class Directory {
   }
 
   async delete(name: string): Promise<void> {
-    checkName("name", "tenant", name);
-    const row = await this.lookUp(name, true);
-    if (row === undefined) throw WeftlogError.from(noSuchTenant(name));
+    const row = await this.currentRow(name);
     await askLog(this.logs, row.log, "closeTenant", row.id).catch(unlessMissingTenant);
     await this.unregister(row);
   }

@@ -11,6 +11,7 @@ import { AUX_ROUTE } from "../http/routes/auxiliary.ts";
 import { CALL_ROUTES, namesInPath } from "../http/routes/calls.ts";
 import type { JsonRoute } from "../http/routes/json-route.ts";
 import { LIBRARY_ROUTES } from "../http/routes/libraries.ts";
+import { QUEUE_ROUTES, QUEUE_SCHEMAS } from "../http/routes/queues.ts";
 import { SERVICE_ROUTES } from "../http/routes/services.ts";
 import { NamedSchemas } from "./named-schemas.ts";
 
@@ -36,7 +37,9 @@ export function describeApi(): object {
     probe("/readyz", "ready", "Whether it can serve", json(REPLIES.health)),
     probe("/openapi.json", "openapi", "This description", json(Type.Object({}))),
     probe("/metrics", "metrics", "This process's metrics, for Prometheus", { "text/plain": { schema: TEXT } }, false),
-    ...[...CALL_ROUTES, ...LIBRARY_ROUTES, ...SERVICE_ROUTES, LATEST_ROUTE, AUX_ROUTE].map(jsonOperation),
+    ...[...CALL_ROUTES, ...LIBRARY_ROUTES, ...QUEUE_ROUTES, ...SERVICE_ROUTES, LATEST_ROUTE, AUX_ROUTE].map(
+      jsonOperation,
+    ),
     ...recordOperations("book", `${BOOK_PATH}/records`),
     ...recordOperations("tenant", `${TENANT_PATH}/records`),
     [LOG_RECORDS_PATH, "get", readOperation("log.read", "all tenants' records", LOG_READ_QUERY, REPLIES.logPage)],
@@ -47,7 +50,7 @@ export function describeApi(): object {
     const parameters = namesInPath(path).map((name) => ({ name, in: "path", required: true, schema: TEXT }));
     (paths[path.replaceAll(/:(\w+)/g, "{$1}")] ??= { parameters })[method] = description;
   }
-  const schemas = new NamedSchemas({ ...PARTS, ...REPLIES });
+  const schemas = new NamedSchemas({ ...PARTS, ...REPLIES, ...QUEUE_SCHEMAS });
   const problem = response("A refusal or a failure", { [PROBLEM_TYPE]: { schema: REPLIES.problem } });
   return {
     openapi: "3.1.0",
@@ -71,13 +74,16 @@ function probe(path: string, operationId: string, summary: string, content: obje
   return [path, "get", { operationId, summary, security: isOpen ? [] : undefined, responses }];
 }
 
-function jsonOperation({ method, path, id, summary, reply, creates, query, body }: JsonRoute): Operation {
+function jsonOperation({ method, path, id, summary, reply, creates, query, body, headers = [] }: JsonRoute): Operation {
   const required = Object.values(body ?? {}).some((field) => !Type.IsOptional(field));
   const description = {
     operationId: id,
     summary,
     security: method === "GET" ? READERS : undefined,
-    parameters: parametersIn("query", query),
+    parameters: [
+      ...parametersIn("query", query),
+      ...parametersIn("header", Object.fromEntries(headers.map((name) => [name, Type.Optional(TEXT)]))),
+    ],
     requestBody: body && { required, content: json(closed(body)) },
     responses: {
       200: creates === "always" ? undefined : response(creates ? "It was there already" : "OK", json(reply)),

@@ -61,6 +61,10 @@ export class Accounts implements Role {
     return account;
   }
 
+  ifActive(tenant: number): Account | undefined {
+    return this.tracked.get(tenant)?.account;
+  }
+
   /** Fails every request that waits for a quota. */
   fail(problem: Problem): void {
     for (const { account } of this.tracked.values()) account.fail(() => WeftlogError.from(problem));

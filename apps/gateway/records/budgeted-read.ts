@@ -5,6 +5,7 @@ import { continued, type ReadRequest } from "../../../packages/wire/requests.ts"
 import { pageCost } from "../../../packages/wire/socket.ts";
 import type { Service } from "../contract/service.ts";
 import type { BudgetChain } from "../fairness/byte-budget.ts";
+import { traceWait } from "./read-trace.ts";
 
 /** A page may pass its `maxBytes` by one record: its data, its headers, and as much again for its labels. */
 const RECORD_BYTES = MAX_DATA_BYTES + 2 * MAX_HEADERS_BYTES;
@@ -37,7 +38,7 @@ function* readUnreserved(source: PageSource, request: ReadRequest): Steps<Page> 
   const onlyUpToBytes = request.aux === undefined && replies.hasRoom ? SMALL_PAGE_BYTES : 0;
   // A field that is added after a spread gives each object a hidden class of its own, which slows the whole read.
   const page = yield* awaited(service.read(token, { onlyUpToBytes, ...request }, signal));
-  if (page.count === 0 ? page.more : !replies.hasRoom) {
+  if (page.count === 0 ? page.more && !isPartOfSearch(request, page) : !replies.hasRoom) {
     // The second read starts after the records that did not match, so that a trim of those cannot fail it.
     const rest = request.waitMs && page.count === 0 ? continued(request, page) : request;
     return yield* readReserved(source, { ...rest, waitMs: 0, position: page.position });
@@ -46,10 +47,17 @@ function* readUnreserved(source: PageSource, request: ReadRequest): Steps<Page> 
   return page;
 }
 
+/** An empty page with `more` was too large, unless a read by key has searched as far as one page may. */
+function isPartOfSearch({ key, after = 0, before = Infinity }: ReadRequest, page: Page): boolean {
+  return key !== undefined && (page.backward ? page.cursor < Math.min(before, page.position + 1) : page.cursor > after);
+}
+
 function* readReserved({ service, token, replies, signal }: PageSource, request: ReadRequest): Steps<Page> {
   const recordBytes = RECORD_BYTES + (request.limit === 1 ? 0 : (request.maxBytes ?? MAX_PAGE_BYTES));
   const mostBytes = recordBytes + (request.aux === undefined ? 0 : RECORD_BYTES + MAX_PAGE_BYTES);
-  yield replies.reserve(mostBytes, signal);
+  const reserving = replies.reserve(mostBytes, signal);
+  traceWait("memory", request.traceparent, reserving);
+  yield reserving;
   try {
     const page = yield* awaited(service.read(token, request, signal));
     replies.take(pageCost(page));

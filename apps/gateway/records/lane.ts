@@ -9,6 +9,7 @@ import type { AppendCallback, AppendLane } from "../contract/service.ts";
 import type { Principal } from "../log/log-service.ts";
 import type { Account, Cost } from "../quota/account.ts";
 import type { ObservedAppend, RecordMetrics } from "./metrics.ts";
+import { noteIfRefused } from "./rate-accounting.ts";
 
 /**
  * Applies a tenant's rates to its frames, counts them, and hands them to the log. A connection keeps a lane for each
@@ -93,6 +94,7 @@ export class Lane implements AppendLane {
   }
 
   private fail(observed: ObservedAppend, error: unknown, answer: AppendCallback): void {
+    noteIfRefused(this.context, error);
     this.metrics.failed(observed, problemOf(error));
     answer(undefined, withPosition(this.vlog, error));
   }

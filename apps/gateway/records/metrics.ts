@@ -1,4 +1,4 @@
-import { type Span, SpanKind, SpanStatusCode } from "@opentelemetry/api";
+import { type Attributes, type Span, SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import { activeTracer } from "../../../packages/sdk/telemetry/instruments.ts";
 import type { Metrics, Report, TrafficReport } from "../../../packages/telemetry/metrics.ts";
 import { endSpan, startSpan } from "../../../packages/telemetry/spans.ts";
@@ -77,7 +77,7 @@ export class RecordMetrics {
 
   private endAppend({ startMs, spans }: ObservedAppend, blames?: readonly Blame[]): void {
     this.duration((performance.now() - startMs) / 1000, this.log);
-    if (spans.length > 0) endSpans(spans, blames ?? []);
+    for (const span of spans) endSpan(span.setAttributes(blameAttributes(blames ?? [])));
   }
 
   private countRefusals(tenant: string, refusals: Uint8Array): void {
@@ -101,13 +101,13 @@ function startSpans(
     .filter((span) => span.isRecording() && isSampled(span.spanContext()));
 }
 
-/** Adds to the spans how long the frame waited for each resource, and behind which tenant the longest. */
-function endSpans(spans: readonly Span[], blames: readonly Blame[]): void {
+/** How long a request waited for each resource, and behind which tenant the longest. */
+export function blameAttributes(blames: readonly Blame[]): Attributes {
   const attributes: Record<string, string | number> = {};
   for (const { resource, culprit, ms } of blames) {
     attributes["weftlog.culprit"] ??= culprit;
     attributes[`weftlog.wait.${resource}.culprit`] ??= culprit;
     attributes[`weftlog.wait.${resource}.ms`] = Number(attributes[`weftlog.wait.${resource}.ms`] ?? 0) + ms;
   }
-  for (const span of spans) endSpan(span.setAttributes(attributes));
+  return attributes;
 }

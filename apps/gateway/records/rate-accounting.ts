@@ -1,4 +1,4 @@
-import type { Usage } from "../../../packages/wire/calls.ts";
+import { hasCode } from "../../../packages/wire/errors.ts";
 import { hiddenBookHas } from "../../../packages/wire/hidden-books.ts";
 import { MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import type { Page } from "../../../packages/wire/page.ts";
@@ -27,10 +27,7 @@ function isFree(rights: Rights, { book, isUncharged }: Pick<ReadRequest, "book" 
   return isUncharged || rights.isService || (rights.isAdmin && hiddenBookHas(book ?? "", "holdsExpiry"));
 }
 
-export async function getUsage({ log, vlog, tenant }: TenantContext): Promise<Usage> {
-  const { appendedRecords, appendedBytes, readBytes, ...stored } = await vlog.usage(tenant.id);
-  const account = log.accounts.of(tenant.id);
-  const open = { subscriptions: account.total("subscriptions"), waitingBytes: account.total("waitingBytes") };
-  const totals = { appendedRecords, appendedBytes, readBytes: readBytes + account.readBytes };
-  return { quota: vlog.quota(tenant), ...stored, ...open, ...totals };
+/** Counts a quota's refusal in the tenant's activity, where it would otherwise look idle. */
+export function noteIfRefused({ vlog, tenant }: TenantContext, error: unknown): void {
+  if (hasCode(error, "quota_exceeded")) vlog.noteRefused(tenant.id, error.details.field ?? "");
 }

@@ -11,23 +11,30 @@ import type { Principal } from "../log/log-service.ts";
 import { findFresh, type OpenLog } from "../log/open-log.ts";
 import { withAux } from "./auxiliary.ts";
 import { countRead, withinRate } from "./rate-accounting.ts";
+import type { ReadTrace } from "./read-trace.ts";
 
 /** Reads a page, and with `waitMs` waits for its first match. A read that needs no wait is synchronous. */
 export function* serveRead(
   log: OpenLog,
   principal: Principal,
   request: ReadRequest,
-  signal?: AbortSignal,
+  signal: AbortSignal | undefined,
+  trace: ReadTrace | undefined,
 ): Steps<Page> {
   const { vlog } = log;
   const startMs = performance.now();
-  let context = yield* awaited(authorizeAt(log, principal, request.tenant, request.position));
+  const reaching = authorizeAt(log, principal, request.tenant, request.position);
+  trace?.waitsFor("barrier", reaching);
+  let context = yield* awaited(reaching);
+  if (trace) trace.victim = context.tenant.id;
   for (let next = request; ; context = yield* awaited(authorize(log, principal, request.tenant))) {
     try {
-      if (next === request) yield* prepare(context, request);
-      yield vlog.takeTurn(context.tenant);
+      if (next === request) yield* prepare(context, request, trace);
+      const turn = vlog.takeTurn(context.tenant);
+      trace?.waitsFor("turn", turn);
+      yield turn;
       const page = yield* awaited(
-        vlog.read(context.tenant, withinRate(context, withinReach(context.rights, next)), signal),
+        vlog.read(context.tenant, withinRate(context, withinReach(context.rights, next)), signal, trace?.waited),
       );
       const leftMs =
         isFinal(request, page) || signal?.aborted ? 0 : startMs + waitMsOf(context, request) - performance.now();
@@ -37,16 +44,23 @@ export function* serveRead(
       next = continued(next, page);
       // Waking when the token expires lets the next round refuse it.
       const timeoutMs = Math.min(leftMs, (context.rights.grant.expiresAt ?? Infinity) - Date.now());
-      yield vlog.waitForChange(context.tenant.id, { book: request.book, position: page.position, timeoutMs }, signal);
+      const wait = { book: request.book, position: page.position, timeoutMs };
+      const change = vlog.waitForChange(context.tenant.id, wait, signal);
+      trace?.waitsFor("poll", change);
+      yield change;
     } catch (error) {
       throw withPosition(vlog, error);
     }
   }
 }
 
-export async function serveCount(context: TenantContext, filter: Params<"tenant.count">): Promise<Count> {
-  await eagerly(prepare(context, filter));
-  return context.vlog.count(context.tenant, withinReach(context.rights, filter), context.signal);
+export async function serveCount(
+  context: TenantContext & { trace?: ReadTrace | undefined },
+  filter: Params<"tenant.count">,
+): Promise<Count> {
+  const { trace } = context;
+  await eagerly(prepare(context, filter, trace));
+  return context.vlog.count(context.tenant, withinReach(context.rights, filter), context.signal, trace?.waited);
 }
 
 /** Whether the page is the answer, however long the reader could still wait. */
@@ -67,10 +81,12 @@ export function withinReach<Filter extends Partial<RecordFilter>>(rights: Rights
   return rights.reaches(request.bookPrefix ?? "") ? request : { ...request, bookPrefix: rights.grant.bookPrefix };
 }
 
-export function checkFilter(rights: Rights, { book, tags = [], partition, bookPrefix }: Partial<RecordFilter>): void {
+export function checkFilter(rights: Rights, filter: Partial<ReadRequest>): void {
+  const { book, tags = [], key, partition, bookPrefix } = filter;
   if (book !== undefined) checkName("book", "book", book);
   else if (rights.grant.isForSharedBooks) throw forbidden("a service token reads shared books only one at a time");
   for (const tag of tags) checkName("label", "tag", tag);
+  if (key !== undefined) checkName("label", "key", key);
   if (partition !== undefined && [partition.index].flat().some((index) => index >= partition.of)) {
     throw invalid("partition", "must have an index below its number of partitions");
   }
@@ -81,7 +97,7 @@ export function checkFilter(rights: Rights, { book, tags = [], partition, bookPr
 }
 
 /** Checks the request, and waits until the index knows all that the request refers to. */
-function* prepare(context: TenantContext, request: ReadRequest): Steps<void> {
+function* prepare(context: TenantContext, request: ReadRequest, trace: ReadTrace | undefined): Steps<void> {
   const { log, vlog, tenant, rights } = context;
   const isLost = (seq: number): boolean => vlog.isLost(seq) && !isImported(context, seq);
   const { book, after, before = 0 } = request;
@@ -93,7 +109,11 @@ function* prepare(context: TenantContext, request: ReadRequest): Steps<void> {
   if (tenant.importingAt !== undefined) throw WeftlogError.from(BEING_IMPORTED);
   if (request.shards !== undefined) yield vlog.requireShards("shard", request.shards);
   // `reach` fails for a seq that was lost, or that lies past the log's end.
-  if (after !== undefined && (after > vlog.position || isLost(after))) yield vlog.reach(after);
+  if (after !== undefined && (after > vlog.position || isLost(after))) {
+    const reaching = vlog.reach(after);
+    trace?.waitsFor("barrier", reaching);
+    yield reaching;
+  }
   // A backward page's cursor is one more than a seq.
   if ((request.latest || request.direction === "backward") && isLost(before - 1)) yield vlog.reach(before - 1);
   if (book !== undefined && request.position !== undefined) yield findFresh(vlog, () => vlog.book(tenant.id, book));

@@ -5,6 +5,7 @@ import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { ALL_TENANTS } from "../../../packages/wire/requests.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
 import type { Claim, Service } from "../contract/service.ts";
+import { traceWait } from "./read-trace.ts";
 
 /**
  * The quotas of read rate and of subscriptions. A `Reader` sends claims from the gateway that has the client, and
@@ -48,11 +49,13 @@ export class QuotaReader {
   }
 
   /** Repeats a read that the rate refuses, each time its turn comes. While it waits, it holds no memory for a page. */
-  paced<Value>(read: () => MaybePromise<Value>, signal: AbortSignal): MaybePromise<Value> {
+  paced<Value>(read: () => MaybePromise<Value>, signal: AbortSignal, traceparent?: string): MaybePromise<Value> {
     return orElse(read(), async (error) => {
       if (!(error instanceof WeftlogError) || error.details.retryAfterMs === undefined) throw error;
-      await this.service.claim(this.token, { type: "turn", tenant: this.tenant }, signal);
-      return this.paced(read, signal);
+      const turn = this.service.claim(this.token, { type: "turn", tenant: this.tenant }, signal);
+      traceWait("quota", traceparent, turn);
+      await turn;
+      return this.paced(read, signal, traceparent);
     });
   }
 

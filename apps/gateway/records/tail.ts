@@ -27,8 +27,8 @@ export function openTail(
   metrics: RecordMetrics,
   wake: () => void,
 ): BookTail | undefined {
-  const { tags, partition, shards, since, before, aux } = request;
-  const isWholeBook = !tags?.length && (partition ?? shards ?? since ?? before ?? aux) === undefined;
+  const { tags, key, partition, shards, since, before, aux } = request;
+  const isWholeBook = !tags?.length && (key ?? partition ?? shards ?? since ?? before ?? aux) === undefined;
   const permit = isWholeBook ? permitFor(log, principal, request) : undefined;
   return permit && new Tail(permit, principal, request, metrics, wake);
 }

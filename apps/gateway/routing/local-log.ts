@@ -19,6 +19,8 @@ import type { OpenLog } from "../log/open-log.ts";
 import { LOOKS_AT_ONCE, serveReadAcross } from "../records/across-tenants.ts";
 import { Lane } from "../records/lane.ts";
 import { RecordMetrics } from "../records/metrics.ts";
+import { noteIfRefused } from "../records/rate-accounting.ts";
+import { ReadTrace } from "../records/read-trace.ts";
 import { serveRead } from "../records/read.ts";
 import { grantClaim } from "../records/reader-quota.ts";
 import { openTail } from "../records/tail.ts";
@@ -46,25 +48,13 @@ export class LocalLog implements LogService {
     return { tenant: context.tenant.name, readOnly, access, position: context.vlog.position };
   }
 
-  async call(principal: Principal, { name, params }: CallRequest, options?: CallOptions): Promise<Answer> {
-    const { log } = this;
-    const { needs, waitsForIndex, inTenant, acrossTenants } = callNamed(name);
-    if (acrossTenants) return { result: await acrossTenants({ log, principal, signal: options?.signal }, params) };
-    invariant(inTenant, "only a call with a handler for a tenant is routed to a log");
-    const { tenant, book, position } = params as { tenant: string; book?: string; position?: number };
-    const authorized = waitsForIndex
-      ? authorizeAt(log, principal, tenant, position)
-      : authorize(log, principal, tenant);
-    const context = { ...(await authorized), ...options };
-    await log.vlog.nextSlice(context.tenant, context.signal);
-    try {
-      if (tenant === SERVICES_TENANT) checkCallOnServices(name);
-      if (book !== undefined) checkName("book", "book", book);
-      needs(context.rights, { book });
-      return { result: await inTenant(context, params), position: log.vlog.position };
-    } catch (error) {
-      throw withPosition(log.vlog, error);
-    }
+  call(principal: Principal, request: CallRequest, options?: CallOptions): Promise<Answer> {
+    const { name, params, traceparent } = request;
+    const isTraced = traceparent !== undefined && callNamed(name).waitsForIndex;
+    const trace = isTraced ? ReadTrace.start(name, traceparent, this.log, params as { tenant: string }) : undefined;
+    const answer = this.answer(principal, request, options, trace);
+    trace?.endWith(answer);
+    return answer;
   }
 
   append(principal: Principal, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict> {
@@ -95,13 +85,46 @@ export class LocalLog implements LogService {
   }
 
   read(principal: Principal, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page> {
+    const trace = ReadTrace.start("read", request.traceparent, this.log, request);
     const reading = request.across
       ? serveReadAcross({ log: this.log, principal, signal }, request)
-      : eagerly(serveRead(this.log, principal, request, signal));
+      : eagerly(serveRead(this.log, principal, request, signal, trace));
+    trace?.endWith(reading, ({ count }) => ({ "weftlog.read.records": count }));
     return request.isUncharged ? reading : andThen(reading, (page) => this.metrics.read(request.tenant, page));
   }
 
   admin<Name extends AdminRequestName>(name: Name, ...values: AdminArguments<Name>): AdminResult<Name> {
     return answerAdmin(this.log, name, values);
+  }
+
+  private async answer(
+    principal: Principal,
+    { name, params }: CallRequest,
+    options: CallOptions | undefined,
+    trace: ReadTrace | undefined,
+  ): Promise<Answer> {
+    const { log } = this;
+    const { needs, waitsForIndex, inTenant, acrossTenants } = callNamed(name);
+    if (acrossTenants) return { result: await acrossTenants({ log, principal, signal: options?.signal }, params) };
+    invariant(inTenant, "only a call with a handler for a tenant is routed to a log");
+    const { tenant, book, position } = params as { tenant: string; book?: string; position?: number };
+    const authorized = waitsForIndex
+      ? authorizeAt(log, principal, tenant, position)
+      : authorize(log, principal, tenant);
+    trace?.waitsFor("barrier", authorized);
+    const context = { trace, ...(await authorized), ...options };
+    if (trace) trace.victim = context.tenant.id;
+    const turn = log.vlog.nextSlice(context.tenant, context.signal);
+    trace?.waitsFor("turn", turn);
+    await turn;
+    try {
+      if (tenant === SERVICES_TENANT) checkCallOnServices(name);
+      if (book !== undefined) checkName("book", "book", book);
+      needs(context.rights, { book });
+      return { result: await inTenant(context, params), position: log.vlog.position };
+    } catch (error) {
+      noteIfRefused(context, error);
+      throw withPosition(log.vlog, error);
+    }
   }
 }

@@ -1,13 +1,12 @@
-/** The in-process client through which a gateway lists and describes services, for its routes and its metrics. */
+/** The in-process client through which a gateway lists, describes and rewinds services, for its routes and its metrics. */
 import { unlessAborted } from "../../../packages/primitives/abort.ts";
-import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import type { Client } from "../../../packages/sdk/index.ts";
 import type * as Library from "../../../packages/sdk/libraries/any-service.ts";
 import { tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { SERVICES_TENANT } from "../../../packages/wire/names.ts";
 import { delegateTo } from "../contract/delegate.ts";
 import type { Service } from "../contract/service.ts";
-import { CLIENT_BYTES, PAGE_BYTES, parsedBytesOf, RETRY_MS } from "../fairness/library-cost.ts";
+import { CLIENT_BYTES, inTurn, PAGE_BYTES, parsedBytesOf, RETRY_MS } from "../fairness/library-cost.ts";
 
 const MIB = 1024 * 1024;
 /** The most that is read from one tenant, as parsed. A tenant with more bookkeeping has its lag left uncounted. */
@@ -21,6 +20,8 @@ export interface Observer {
   signal: AbortSignal;
   /** Charges for memory that is held until the work ends. It may throw to refuse. */
   hold?: (bytes: number) => void;
+  /** Whether the work changes something, so that it may be half done if it is cut short. */
+  isChange?: boolean;
 }
 
 export type ObserverWork<Result> = (client: Client, library: typeof Library, signal: AbortSignal) => Promise<Result>;
@@ -37,6 +38,7 @@ export async function observing<Result>(observer: Observer, work: ObserverWork<R
     return await unlessAborted(signal, () => work(client, library, signal));
   } catch (error) {
     if (!signal.aborted) throw error;
+    if (observer.isChange) throw new WeftlogError("outcome_unknown", "the server is stopping; try again");
     throw new WeftlogError("unavailable", "the server is stopping, or the description took too long; try again");
   } finally {
     await client.close();
@@ -63,18 +65,17 @@ function meteredService({ service, hold }: Observer, tenantsAtOnce: number): Ser
     hold?.(peakBytes - heldBytes);
     heldBytes = peakBytes;
   };
-  const inTurn = async <Value>(answer: MaybePromise<Value>): Promise<Value> => {
-    const value = await answer;
-    await service.scheduler?.take(SERVICES_TENANT);
-    return value;
-  };
   return {
     ...delegateTo(() => service),
     lane: undefined,
     tail: undefined,
-    call: (token, request, options) => inTurn(service.call(token, request, options)),
+    call: (token, request, options) => inTurn(service, SERVICES_TENANT, service.call(token, request, options)),
     async read(token, request, signal) {
-      const page = await inTurn(service.read(token, { ...request, maxBytes: PAGE_BYTES, isUncharged: true }, signal));
+      const page = await inTurn(
+        service,
+        SERVICES_TENANT,
+        service.read(token, { ...request, maxBytes: PAGE_BYTES, isUncharged: true }, signal),
+      );
       charge(request.tenant, parsedBytesOf(page.records));
       return page;
     },

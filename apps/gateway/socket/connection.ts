@@ -303,11 +303,12 @@ export class ServerConnection implements ChannelListener {
   }
 
   private async call(
-    { id, name, params }: Message<"call">,
+    { id, name, params, traceparent }: Message<"call">,
     request: UnansweredRequest,
     signal: AbortSignal,
   ): Promise<void> {
-    const [answer, budget, answerBytes] = await this.callWithinBudget(checkCall(name, params), request.budgets, signal);
+    const call = checkCall(name, params, traceparent);
+    const [answer, budget, answerBytes] = await this.callWithinBudget(call, request.budgets, signal);
     try {
       if (this.unanswered.get(id) !== request) return;
       await new Promise<void>((sent) => this.answer({ type: "answer", id, answer }, request, sent));

@@ -119,7 +119,7 @@ export class PageSender {
   }
 
   private read(request: ReadRequest): MaybePromise<Page> {
-    return this.reader.paced(() => readWithinBudget(this.source, request), this.source.signal);
+    return this.reader.paced(() => readWithinBudget(this.source, request), this.source.signal, request.traceparent);
   }
 
   /** Sends the page if it is wanted, and then gives its cost back to the budget. */

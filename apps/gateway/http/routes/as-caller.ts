@@ -1,14 +1,14 @@
 import type { FastifyReply } from "fastify";
-import type { MaybePromise } from "../../../../packages/primitives/maybe-promise.ts";
 import type { Tenant } from "../../../../packages/sdk/index.ts";
 import { tooLarge, WeftlogError } from "../../../../packages/wire/errors.ts";
 import { delegateTo } from "../../contract/delegate.ts";
 import type { Service } from "../../contract/service.ts";
-import { CLIENT_BYTES, PAGE_BYTES, parsedBytesOf, RETRY_MS } from "../../fairness/library-cost.ts";
+import { CLIENT_BYTES, inTurn, PAGE_BYTES, parsedBytesOf } from "../../fairness/library-cost.ts";
 import { tooManyOpen } from "../../fairness/request-cost.ts";
 import type { AdmittedRequest } from "../admission.ts";
 import type { HttpContext } from "../context.ts";
 import { POSITION_HEADER } from "../problem.ts";
+import type { WarmAccess } from "../warm-handles.ts";
 
 /** No library needs this much to answer a request, unless a tenant has filled its books with something else. */
 const MOST_READ_BYTES = 16 * 1024 * 1024;
@@ -18,33 +18,68 @@ const MOST_READ_BYTES = 16 * 1024 * 1024;
  * when the caller leaves or the server stops.
  *
  * Each request has a client of its own, which costs a few objects and no socket. Its first read is linearizable, and
- * nothing of it outlives the request. An append without an idempotency key leaves a producer in the index for a day.
+ * its handles end with the request. Only its producers go on, in a later request of the tenant.
  */
 export async function asCaller<Result>(
-  { service }: HttpContext,
+  { service, libraryClients }: HttpContext,
   tenant: string,
   reply: FastifyReply,
   work: (tenant: Tenant, signal: AbortSignal) => Promise<Result>,
 ): Promise<Result> {
-  // Loaded on first use, so that a server starts without the SDK and RxJS.
-  const { localClient } = await import("../../socket/local-client.ts");
-  const { sessionOf } = await import("../../../../packages/sdk/handles/client.ts");
   const { admitted } = reply.request;
-  const { signal } = admitted.lifetime;
   admitted.lifetime.take(admitted.budgets.requests, CLIENT_BYTES);
-  const client = await localClient(meteredService(service, admitted, tenant), admitted.token, { retryMs: RETRY_MS });
+  const metered = meteredService(service, admitted, tenant, isAdminLooking(reply));
+  const client = await libraryClients.open(metered, admitted.token, tenant, !isRead(reply));
   try {
-    await service.scheduler?.take(tenant);
-    return await work(client.tenant(tenant), signal);
-  } catch (error) {
-    if (!signal.aborted || error !== signal.reason) throw error;
-    const code = ["GET", "HEAD"].includes(reply.request.method) ? "unavailable" : "outcome_unknown";
-    throw new WeftlogError(code, "the server is stopping; try again");
+    return await answering(service, client, reply, (signal) => work(client.tenant, signal));
   } finally {
-    const position = sessionOf(client).positions.highest(tenant);
-    if (position > 0 && !reply.raw.headersSent) reply.header(POSITION_HEADER, position);
     await client.close();
   }
+}
+
+/**
+ * As `asCaller`, with a client and handles that the requests of one token and tenant share. Other requests have used the
+ * client, so a read that must see all acknowledged appends has to ask for `linearizable`.
+ */
+export function asWarmCaller<Result>(
+  { service, warmHandles }: HttpContext,
+  tenant: string,
+  reply: FastifyReply,
+  work: (access: WarmAccess, signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  const { token, identity, lifetime } = reply.request.admitted;
+  return warmHandles.serve({ token, identity, isUncharged: isAdminLooking(reply) }, tenant, lifetime.signal, (access) =>
+    answering(service, access, reply, (signal) => work(access, signal)),
+  );
+}
+
+async function answering<Result>(
+  service: Service,
+  client: Pick<WarmAccess, "tenant" | "position">,
+  reply: FastifyReply,
+  work: (signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  const { signal } = reply.request.admitted.lifetime;
+  try {
+    await service.scheduler?.take(client.tenant.name);
+    return await work(signal);
+  } catch (error) {
+    if (!signal.aborted || error !== signal.reason) throw error;
+    throw new WeftlogError(isRead(reply) ? "unavailable" : "outcome_unknown", "the server is stopping; try again");
+  } finally {
+    const position = client.position();
+    if (position > 0 && !reply.raw.headersSent) reply.header(POSITION_HEADER, position);
+  }
+}
+
+/** An operator must be able to look at a tenant whose read rate is used up, and must not make an idle one look busy. */
+function isAdminLooking(reply: FastifyReply): boolean {
+  const { tenant, service } = reply.request.admitted.identity;
+  return isRead(reply) && (tenant ?? service) === undefined;
+}
+
+function isRead({ request }: FastifyReply): boolean {
+  return request.method === "GET" || request.method === "HEAD";
 }
 
 /**
@@ -55,6 +90,7 @@ function meteredService(
   service: Service,
   { lifetime, budgets: { requests } }: AdmittedRequest,
   tenant: string,
+  isUncharged: boolean,
 ): Service {
   let readBytes = 0;
   let largestAnswerBytes = 0;
@@ -62,19 +98,13 @@ function meteredService(
     if (!requests.hasRoom) throw tooManyOpen();
     lifetime.take(requests, bytes);
   };
-  // A library may parse a megabyte as soon as it has an answer. Taking a turn first charges that time to the tenant.
-  const inTurn = async <Value>(answer: MaybePromise<Value>): Promise<Value> => {
-    const value = await answer;
-    await service.scheduler?.take(tenant);
-    return value;
-  };
   return {
     ...delegateTo(() => service),
     lane: undefined,
     tail: undefined,
     append: (token, request) => service.append(token, request, lifetime.signal),
     async call(token, request, options) {
-      const answer = await inTurn(service.call(token, request, options));
+      const answer = await inTurn(service, tenant, service.call(token, request, options));
       // A library keeps one page of a list at a time, so only the largest answer is charged.
       const moreBytes = parsedBytesOf(Buffer.from(JSON.stringify(answer))) - largestAnswerBytes;
       if (moreBytes > 0) hold(moreBytes);
@@ -82,7 +112,11 @@ function meteredService(
       return answer;
     },
     async read(token, request, signal) {
-      const page = await inTurn(service.read(token, { ...request, maxBytes: PAGE_BYTES }, signal));
+      const page = await inTurn(
+        service,
+        tenant,
+        service.read(token, { ...request, maxBytes: PAGE_BYTES, isUncharged }, signal),
+      );
       // A subscription is not charged. It may last minutes, and a library keeps only the record that ends its wait.
       if (request.idleWaitMs !== undefined) return page;
       readBytes += page.records.length;

@@ -34,7 +34,11 @@ export function addCallRoutes(app: FastifyInstance, context: HttpContext): void 
   for (const route of CALL_ROUTES) {
     addJsonRoute(app, context, route, async (params, reply) => {
       const { token, budgets, lifetime } = reply.request.admitted;
-      const call = checkCall(route.call, route.body ? params : renamed(params, "tag", "tags"));
+      const call = checkCall(
+        route.call,
+        route.body ? params : renamed(params, "tag", "tags"),
+        reply.request.headers.traceparent,
+      );
       lifetime.keep(...(await reserveAnswer(budgets, CALLS[route.call].answerSize, lifetime.signal)));
       const { result, position } = await context.service.call(token, call, { signal: lifetime.signal });
       if (position !== undefined) reply.header(POSITION_HEADER, position);

@@ -1,5 +1,6 @@
-import { type TProperties, Type } from "typebox";
+import { type TProperties, type TSchema, Type } from "typebox";
 import type { Book, Tenant } from "../../../../packages/sdk/index.ts";
+import { HEALTHS } from "../../../../packages/sdk/libraries/membership/health.ts";
 import type { GroupDescription, GroupInfo } from "../../../../packages/sdk/libraries/streams/index.ts";
 import type { GROUP_KINDS, Noun } from "../../../../packages/sdk/libraries/streams/kinds.ts";
 import { PARSED_SETTINGS_FACTOR } from "../../../../packages/vlog/contract.ts";
@@ -7,7 +8,7 @@ import type { ListOptions } from "../../../../packages/wire/calls.ts";
 import { DEFAULT_LIST_ITEMS, MAX_LIST_BYTES } from "../../../../packages/wire/limits.ts";
 import { BOOK_PATH, TENANT_PATH } from "../../calls/call.ts";
 import { REPLIES } from "../../contract/replies.ts";
-import { closed, type Fields, optional, PAGING, TEXT, TIME, whole } from "../../contract/schemas.ts";
+import { choice, closed, type Fields, optional, PAGING, TEXT, TIME, whole } from "../../contract/schemas.ts";
 import { firstMillisecondFrom } from "../read-query.ts";
 import type { LibraryRoute } from "./libraries.ts";
 
@@ -27,13 +28,19 @@ export const MEMBER: TProperties = {
   seenAt: TIME,
   partitions: Type.Array(COUNT),
 };
+export const HEALTH: TSchema = choice(HEALTHS);
+export const REWIND: TProperties = { after: optional(COUNT), since: optional(TIME) };
 const INFO: Fields<GroupInfo> = { ...SOURCE, partitions: COUNT, createdAt: TIME, controlBook: TEXT };
 const DESCRIPTION: Fields<GroupDescription> = {
   ...SOURCE,
+  health: HEALTH,
   lag: COUNT,
+  since: optional(TIME),
   lagCapped: Type.Boolean(),
   members: Type.Array(closed(MEMBER)),
-  partitions: Type.Array(closed({ partition: COUNT, cursor: COUNT, owner: { type: ["string", "null"] }, lag: COUNT })),
+  partitions: Type.Array(
+    closed({ partition: COUNT, cursor: COUNT, owner: { type: ["string", "null"] }, lag: COUNT, since: optional(TIME) }),
+  ),
 };
 
 const NOUNS: Noun[] = ["group", "processor"];
@@ -78,16 +85,17 @@ function listRoute({ within, path }: Place, noun: Noun): LibraryRoute<Params & L
   };
 }
 
-/** The first page of a list of groups, processors or services, as `{ [plural], next? }`. */
-export async function pageOf(
+/** The first page of a list, as `{ [plural], next? }`. `cursorOf` gives what the list is sorted by. */
+export async function pageOf<Item>(
   plural: string,
-  items: AsyncIterable<{ controlBook: string }>,
+  items: AsyncIterable<Item>,
   limit: number = DEFAULT_LIST_ITEMS,
+  cursorOf: (item: Item) => string = (item) => (item as GroupInfo).controlBook,
 ): Promise<object> {
-  const found: { controlBook: string }[] = [];
+  const found: Item[] = [];
   let bytes = 0;
   for await (const info of items) {
-    if (found.length === limit || bytes > MAX_LIST_BYTES) return { [plural]: found, next: found.at(-1)!.controlBook };
+    if (found.length === limit || bytes > MAX_LIST_BYTES) return { [plural]: found, next: cursorOf(found.at(-1)!) };
     found.push(info);
     bytes += PARSED_SETTINGS_FACTOR * JSON.stringify(info).length;
   }
@@ -99,7 +107,7 @@ function showRoute({ within, path, query }: Place, noun: Noun): LibraryRoute<Par
     method: "GET",
     path: `${path}/${noun}s/:name`,
     id: `${within}.${noun}.get`,
-    summary: `Show the lag, members and partitions of a ${noun} of a ${within}`,
+    summary: `Show the health, lag, members and partitions of a ${noun} of a ${within}`,
     query,
     reply: closed(DESCRIPTION),
     answer: async (tenant, { book, name, bookPrefix }, signal) =>
@@ -129,7 +137,7 @@ function rewindRoute({ within, path, query }: Place): LibraryRoute<Params & { af
     id: `${within}.group.rewind`,
     summary: `Move the cursors of a group of a ${within} to a seq or a time`,
     query,
-    body: { after: optional(COUNT), since: optional(TIME) },
+    body: REWIND,
     reply: closed({ cursor: COUNT }),
     async answer(tenant, { book, name, bookPrefix, after, since: time }, signal) {
       const group = (await kinds()).group.handle(sourceOf(tenant, book), name, { bookPrefix });

@@ -1,11 +1,14 @@
 import type { FastifyInstance, FastifyReply } from "fastify";
 import type { TProperties } from "typebox";
+import { JsonText } from "../../../../packages/sdk/model/data.ts";
+import { textOf } from "../../../../packages/wire/bytes.ts";
 import type { Needs, Route } from "../../calls/call.ts";
 import { NO_FIELDS } from "../../contract/schemas.ts";
 import { validateFields } from "../../contract/validation.ts";
 import { chargeRequest } from "../../fairness/request-cost.ts";
 import type { HttpContext } from "../context.ts";
-import { parseFields } from "../json-body.ts";
+import { idempotencyKeyOf } from "../idempotency-key.ts";
+import { JsonBody, parseFields } from "../json-body.ts";
 import { JSON_TYPE, mediaTypeOf } from "../media-types.ts";
 import { typedQuery } from "../query.ts";
 import { readBody } from "../request-body.ts";
@@ -19,6 +22,10 @@ export interface JsonRoute extends Route {
   id: string;
   query: TProperties;
   body?: TProperties | undefined;
+  /** The headers that it honours. They become the parameters `idempotencyKey` and `traceparent`. */
+  headers?: readonly ("Idempotency-Key" | "traceparent")[] | undefined;
+  /** A field of the body that is given as a `JsonText`, so that its numbers keep every digit. */
+  verbatim?: string | undefined;
   needs?: Needs | undefined;
 }
 
@@ -26,9 +33,9 @@ export interface JsonRoute extends Route {
 export function addJsonRoute(
   app: FastifyInstance,
   context: HttpContext,
-  { method, path, needs, query, body = NO_FIELDS, creates }: JsonRoute,
+  { method, path, needs, query, body = NO_FIELDS, headers = [], verbatim, creates }: JsonRoute,
   answer: (params: Record<string, unknown>, reply: FastifyReply) => Promise<object>,
-  readFields = (reply: FastifyReply): Promise<object> => readBodyFields(context, body, reply),
+  readFields = (reply: FastifyReply): Promise<object> => readBodyFields(context, body, verbatim, reply),
 ): void {
   app.route({
     method,
@@ -38,6 +45,9 @@ export function addJsonRoute(
     async handler(request, reply) {
       const params = typedQuery(request.admitted.query, query);
       if (method !== "GET") Object.assign(params, await readFields(reply));
+      const { "idempotency-key": key, traceparent } = request.headers;
+      if (headers.includes("Idempotency-Key")) params.idempotencyKey = idempotencyKeyOf(key);
+      if (headers.includes("traceparent")) params.traceparent = traceparent?.toString();
       const result = await answer(Object.assign(params, request.params), reply);
       if (creates === "always" || ("created" in result && result.created === true)) reply.code(201);
       return result;
@@ -45,7 +55,12 @@ export function addJsonRoute(
   });
 }
 
-async function readBodyFields({ scheduler }: HttpContext, schemas: TProperties, reply: FastifyReply): Promise<object> {
+async function readBodyFields(
+  { scheduler }: HttpContext,
+  schemas: TProperties,
+  verbatim: string | undefined,
+  reply: FastifyReply,
+): Promise<object> {
   mediaTypeOf(reply.request.raw, [JSON_TYPE]);
   const text = await readBody(reply, MAX_BODY_BYTES);
   const { budgets, lifetime, identity } = reply.request.admitted;
@@ -53,6 +68,16 @@ async function readBodyFields({ scheduler }: HttpContext, schemas: TProperties, 
   if (text.length > SMALL_BODY_BYTES) await scheduler().queueUp(identity.tenant ?? "");
   const fields = parseFields(text, schemas);
   validateFields(schemas, fields, "body");
+  if (verbatim !== undefined && verbatim in fields) fields[verbatim] = sourceOf(text, verbatim);
   if (text.length > SMALL_BODY_BYTES) await scheduler().queueUp(identity.tenant ?? "");
   return fields;
+}
+
+function sourceOf(body: Uint8Array, field: string): JsonText | undefined {
+  const json = new JsonBody(body);
+  for (const name of json.fields("")) {
+    const source = json.source(name);
+    if (name === field) return new JsonText(textOf(source));
+  }
+  return undefined;
 }

@@ -5,6 +5,7 @@ import { asCaller } from "./as-caller.ts";
 import { FUNCTION_ROUTES } from "./functions.ts";
 import { GROUP_ROUTES } from "./groups.ts";
 import { addJsonRoute, type JsonRoute } from "./json-route.ts";
+import { SCHEDULE_ROUTES } from "./schedules.ts";
 
 /** A route of a tenant that is answered by calling one of the SDK's libraries, with the caller's token. */
 export interface LibraryRoute<Params = unknown> extends JsonRoute {
@@ -12,7 +13,7 @@ export interface LibraryRoute<Params = unknown> extends JsonRoute {
   answer(tenant: Tenant, params: Params, signal: AbortSignal): Promise<object>;
 }
 
-export const LIBRARY_ROUTES: readonly LibraryRoute[] = [...GROUP_ROUTES, ...FUNCTION_ROUTES];
+export const LIBRARY_ROUTES: readonly LibraryRoute[] = [...GROUP_ROUTES, ...FUNCTION_ROUTES, ...SCHEDULE_ROUTES];
 
 export function addLibraryRoutes(app: FastifyInstance, context: HttpContext): void {
   for (const route of LIBRARY_ROUTES) {

@@ -3,7 +3,7 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { timeText } from "../../../../packages/primitives/time-text.ts";
 import { WeftlogError } from "../../../../packages/wire/errors.ts";
 import { MAX_APPEND_BYTES } from "../../../../packages/wire/limits.ts";
-import { checkName, checkNameBytes } from "../../../../packages/wire/names.ts";
+import { checkName } from "../../../../packages/wire/names.ts";
 import { unpackRefusals } from "../../../../packages/wire/refusals.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../../packages/wire/requests.ts";
 import { pageCost } from "../../../../packages/wire/socket.ts";
@@ -14,6 +14,7 @@ import { pageSourceOf } from "../admission.ts";
 import { parseJsonAppend, parseLinesAppend } from "../append-body.ts";
 import type { HttpContext } from "../context.ts";
 import { streamEvents } from "../event-stream.ts";
+import { idempotencyKeyOf } from "../idempotency-key.ts";
 import type { Caller } from "../known-callers.ts";
 import { JSON_REPLY_TYPE, JSON_TYPE, LINES_TYPE, mediaTypeOf, prefersEvents } from "../media-types.ts";
 import { pageJson } from "../page-text.ts";
@@ -80,18 +81,6 @@ function appendFrame({ service }: HttpContext, { token, lane }: Caller, request:
   );
 }
 
-/**
- * Node decodes a header as Latin-1. Its bytes are decoded again as UTF-8, to get the key that the SDK would send. The
- * header's specification puts the key in quotes and most clients do not, so both forms mean the same key.
- */
-function idempotencyKeyOf(header: string | string[] | undefined): string | undefined {
-  if (header === undefined) return undefined;
-  const quoted = /^"((?:[^"\\]|\\["\\])*)"$/.exec(String(header))?.[1];
-  const bytes = Buffer.from(quoted?.replaceAll(/\\(.)/g, "$1") ?? String(header), "latin1");
-  checkNameBytes("label", "Idempotency-Key", bytes, 0, bytes.length);
-  return bytes.toString();
-}
-
 function sendRecords(context: HttpContext, read: ReadRequest, reply: FastifyReply): Promise<Buffer | Readable | void> {
   const { method, headers } = reply.request;
   const wantsEvents = method === "GET" && prefersEvents(headers.accept);
@@ -100,7 +89,8 @@ function sendRecords(context: HttpContext, read: ReadRequest, reply: FastifyRepl
 
 /** A page's text can be many times its size, so it is made a slice at a time, as the client takes it. */
 async function sendPage(context: HttpContext, request: ReadRequest, reply: FastifyReply): Promise<Buffer | Readable> {
-  const { admitted } = reply.request;
+  const { admitted, headers } = reply.request;
+  if (headers.traceparent !== undefined) request.traceparent = String(headers.traceparent);
   const page = await readWithinBudget(pageSourceOf(context, admitted), request);
   admitted.lifetime.keep(admitted.budgets.replies, pageCost(page));
   reply.header(POSITION_HEADER, page.position).header("Cache-Control", "no-store").type(JSON_REPLY_TYPE);

@@ -18,7 +18,8 @@ import { BudgetChain, ByteBudget } from "../../fairness/byte-budget.ts";
 import { tooManyOpen } from "../../fairness/request-cost.ts";
 import { type ObserverWork, observing } from "../../services/observer.ts";
 import type { HttpContext } from "../context.ts";
-import { MEMBER, pageOf } from "./groups.ts";
+import { firstMillisecondFrom } from "../read-query.ts";
+import { HEALTH, MEMBER, pageOf, REWIND } from "./groups.ts";
 import { addJsonRoute, type JsonRoute } from "./json-route.ts";
 
 /** A description makes up to a few thousand requests. A caller's further ones wait for their turn. */
@@ -30,7 +31,8 @@ interface ServiceRoute<Params = unknown> extends JsonRoute {
 
 const COUNT = whole();
 const MAYBE_TEXT = optional(TEXT);
-const ADDRESS = { function: MAYBE_TEXT, book: MAYBE_TEXT, bookPrefix: MAYBE_TEXT, log: MAYBE_TEXT };
+const SOURCE = { book: MAYBE_TEXT, bookPrefix: MAYBE_TEXT, log: MAYBE_TEXT };
+const ADDRESS = { function: MAYBE_TEXT, ...SOURCE };
 const INFO: Fields<ServiceInfo> = {
   kind: choice(SERVICE_KINDS),
   name: TEXT,
@@ -39,7 +41,7 @@ const INFO: Fields<ServiceInfo> = {
   createdAt: TIME,
   controlBook: TEXT,
 };
-const BEHIND: Fields<TenantLag> = { tenant: TEXT, lag: COUNT, since: TIME, function: MAYBE_TEXT };
+const BEHIND: Fields<TenantLag> = { tenant: TEXT, health: HEALTH, lag: COUNT, since: TIME, function: MAYBE_TEXT };
 const SET_ASIDE: Fields<TenantSetAside> = {
   tenant: TEXT,
   error: closed({ name: TEXT, message: TEXT, code: MAYBE_TEXT }),
@@ -49,6 +51,7 @@ const SET_ASIDE: Fields<TenantSetAside> = {
 };
 const DESCRIPTION: Fields<ServiceDescription> = {
   name: TEXT,
+  health: HEALTH,
   members: Type.Array(closed({ ...MEMBER, function: MAYBE_TEXT })),
   behind: Type.Array(closed(BEHIND)),
   setAside: Type.Array(closed(SET_ASIDE)),
@@ -92,7 +95,22 @@ const SHOW: ServiceRoute<ServiceAddress & { limit?: number }> = {
   },
 };
 
-export const SERVICE_ROUTES: readonly ServiceRoute[] = [LIST, SHOW];
+const REWIND_GROUP: ServiceRoute<ServiceAddress & { after?: number; since?: string }> = {
+  method: "POST",
+  path: "/v1/services/group/:name/rewind",
+  id: "service.rewind",
+  summary: "Move the cursors of a group, in every tenant, to a seq or a time",
+  needs: readsAcross,
+  query: { ...SOURCE, tenantPrefix: MAYBE_TEXT },
+  body: REWIND,
+  reply: closed({ tenants: COUNT }),
+  answer({ after, since: time, ...address }) {
+    const since = time === undefined ? undefined : firstMillisecondFrom(time);
+    return (client, { rewindService }, signal) => rewindService(client, address, { after, since, signal });
+  },
+};
+
+export const SERVICE_ROUTES: readonly ServiceRoute[] = [LIST, SHOW, REWIND_GROUP];
 
 export function addServiceRoutes(app: FastifyInstance, context: HttpContext): void {
   const underWay = new ByteBudget(Infinity, AT_ONCE_PER_CALLER);
@@ -108,7 +126,8 @@ export function addServiceRoutes(app: FastifyInstance, context: HttpContext): vo
       };
       const turns = new BudgetChain(underWay, identity.service ?? "");
       await turns.reserve(1, signal);
-      return observing({ service: context.service, token, signal, hold }, work).finally(() => turns.give(1));
+      const isChange = route.method !== "GET";
+      return observing({ service: context.service, token, signal, hold, isChange }, work).finally(() => turns.give(1));
     });
   }
 }
