@@ -2,10 +2,10 @@ import { type Command, Option } from "commander";
 import type { Book, Tenant } from "../../../packages/sdk/index.ts";
 import type { GroupDescription } from "../../../packages/sdk/libraries/streams/index.ts";
 import type { GROUP_KINDS, Noun } from "../../../packages/sdk/libraries/streams/kinds.ts";
-import { integer, time } from "../options/arguments.ts";
 import { clientCommand, type ClientFlags, withClient } from "../options/client-command.ts";
+import { type RewindFlags, withRewindOptions } from "../options/rewind-options.ts";
 import { confirming } from "../terminal/confirmation.ts";
-import { UsageError } from "../terminal/failure.ts";
+import { healthLine } from "../terminal/health.ts";
 import { printList } from "../terminal/listing.ts";
 import { type CommandOutput, fieldTable, table } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
@@ -25,18 +25,13 @@ Examples:
 export function addGroup(program: Command): void {
   const group = program.command("group").description("watch and rewind consumer groups").addHelpText("after", HELP);
   addShared(group, "group");
-  named(group, "rewind", "move a group's cursors, back or forward")
-    .option("--after <seq>", "go on past this seq; 0 for the oldest record", integer(0))
-    .addOption(
-      new Option("--since <time>", "go on from this time or so long ago").argParser(time("ago")).conflicts("after"),
-    )
-    .action(rewind);
+  withRewindOptions(named(group, "rewind", "move a group's cursors, back or forward")).action(rewind);
   addShared(program.command("processor").description("watch and delete processors"), "processor");
 }
 
 function addShared(parent: Command, noun: Noun): void {
   subcommand(parent, "list", `list a book's ${noun}s, or all of a tenant's`).action(list.bind(null, noun));
-  named(parent, "show", `show a ${noun}'s lag, members and partitions`).action(show.bind(null, noun));
+  named(parent, "show", `show a ${noun}'s health, lag, members and partitions`).action(show.bind(null, noun));
   confirming<Options>(
     named(parent, "delete", `delete a ${noun}, and stop its members`),
     (name, { tenant }) =>
@@ -85,19 +80,24 @@ function show(noun: Noun, name: string, options: Options): Promise<void> {
   });
 }
 
-function tablesOf({ members, partitions, lag, lagCapped, ...settings }: GroupDescription): string {
+function tablesOf({ members, partitions, health, since, lag, lagCapped, ...settings }: GroupDescription): string {
   const memberRows = members.map((each) => [each.id, each.name, each.partitions.length, each.seenAt]);
-  const partitionRows = partitions.map((each) => [each.partition, each.cursor, each.lag, each.owner ?? undefined]);
+  const partitionRows = partitions.map((each) => [
+    each.partition,
+    each.cursor,
+    each.lag,
+    each.owner ?? undefined,
+    each.since,
+  ]);
   return [
-    fieldTable({ ...settings, lag: lagCapped ? `at least ${lag}` : lag }),
+    fieldTable({ ...settings, health: healthLine({ health, since }), lag: lagCapped ? `at least ${lag}` : lag }),
     members.length === 0 ? "No members." : table([["MEMBER", "NAME", "PARTITIONS", "SEEN"], ...memberRows]),
-    table([["PARTITION", "CURSOR", "LAG", "OWNER"], ...partitionRows]),
+    table([["PARTITION", "CURSOR", "LAG", "OWNER", "SINCE"], ...partitionRows]),
   ].join("\n\n");
 }
 
-async function rewind(name: string, options: Options & { after?: number; since?: Date }): Promise<void> {
+async function rewind(name: string, options: Options & RewindFlags): Promise<void> {
   const { after, since, bookPrefix } = options;
-  if ((after ?? since) === undefined) throw new UsageError("say where to, with --after or --since.");
   await withSource(options, async (source, kinds) => {
     const result = await kinds.group.handle(source, name, { bookPrefix }).rewind({ after, since });
     return { value: result, text: `Group ${quoted(name)} goes on after seq ${result.cursor}.` };

@@ -14,7 +14,17 @@ import { UsageError } from "../terminal/failure.ts";
 import { print } from "../terminal/output.ts";
 
 /** The flags that have the name and meaning of one of the SDK's options. */
-type SelectionFlag = "tag" | "after" | "before" | "since" | "limit" | "partition" | "shard" | "onTrimmed" | "follow";
+type SelectionFlag =
+  | "tag"
+  | "key"
+  | "after"
+  | "before"
+  | "since"
+  | "limit"
+  | "partition"
+  | "shard"
+  | "onTrimmed"
+  | "follow";
 
 interface Options extends ClientFlags, Pick<ReadOptions, SelectionFlag> {
   tenant?: string;
@@ -32,6 +42,7 @@ type RecordSource = Pick<Tenant, "pages">;
 const HELP = `
 Examples:
   weftlog read --tenant acme --book orders --tag order:7
+  weftlog read --tenant acme --book orders --key customer:3 --backward
   weftlog read --tenant acme --since 15m --follow
   weftlog read --tenant acme --book orders --backward --limit 10 --data-only
   weftlog read --all-tenants --book usage --partition 0/4 --partition-by tenant --follow`;
@@ -44,6 +55,7 @@ export function addRead(program: Command): void {
     .addOption(acrossOption("--log <name>", "the log, if the cluster has several"))
     .option("--book <name>", "the book (default: all of the tenant's)")
     .option("--tag <tag>", "only records with this tag; repeat it for any of several", repeated)
+    .option("--key <key>", "only records with this key")
     .option("--after <seq>", "start past this seq", integer(0))
     .option("--before <seq>", "stop short of this seq", integer(0))
     .option("--since <time>", "start at a time, or a duration ago such as 15m", time("ago"))
@@ -78,10 +90,22 @@ function partitionOf(text: string): Partition {
 }
 
 async function read(client: Client, options: Options): Promise<void> {
-  const { book, tag, after, before, since, limit, shard, onTrimmed, follow, tenant, log } = options;
+  const { book, tag, key, after, before, since, limit, shard, onTrimmed, follow, tenant, log } = options;
   const partition = options.partition && { ...options.partition, by: options.partitionBy };
   const direction = options.backward ? "backward" : "forward";
-  const selection: ReadOptions = { tag, after, before, since, limit, partition, shard, onTrimmed, follow, direction };
+  const selection: ReadOptions = {
+    tag,
+    key,
+    after,
+    before,
+    since,
+    limit,
+    partition,
+    shard,
+    onTrimmed,
+    follow,
+    direction,
+  };
   const source: RecordSource & { book(name: string): RecordSource } =
     tenant === undefined ? client.allTenants({ prefix: options.tenantPrefix, log }) : client.tenant(tenant);
   for await (const { records } of (book === undefined ? source : source.book(book)).pages(selection)) {

@@ -5,8 +5,12 @@ import type { ServiceDescription } from "../../../packages/sdk/libraries/streams
 import { MAX_DESCRIBED_TENANTS, SERVICE_KINDS } from "../../../packages/wire/shared-books.ts";
 import { integer } from "../options/arguments.ts";
 import { clientCommand, type ClientFlags, connected } from "../options/client-command.ts";
+import { type RewindFlags, withRewindOptions } from "../options/rewind-options.ts";
+import { confirming } from "../terminal/confirmation.ts";
+import { healthLine, healthWords } from "../terminal/health.ts";
 import { printList } from "../terminal/listing.ts";
 import { type CommandOutput, fieldTable, table, type TableCell } from "../terminal/output.ts";
+import { quoted } from "../terminal/printable.ts";
 
 type Options = ClientFlags & Omit<ServiceAddress, "kind" | "name"> & { limit?: number };
 
@@ -14,7 +18,8 @@ const HELP = `
 Examples:
   weftlog service list
   weftlog service show group billing --book usage
-  weftlog service show queue mail --tenant-prefix eu-`;
+  weftlog service show queue mail --tenant-prefix eu-
+  weftlog service rewind billing --book usage --since 2h`;
 
 export function addService(program: Command): void {
   const service = program
@@ -24,16 +29,24 @@ export function addService(program: Command): void {
   clientCommand(service, "list", "list the services")
     .option("--tenant-prefix <text>", "only the services whose tenants all start with this")
     .action(connected(list));
-  clientCommand(service, "show", "show the workers, the tenants furthest behind, and those set aside")
+  addressed(clientCommand(service, "show", "show the health, the workers, and the tenants behind or set aside"))
     .addArgument(new Argument("<kind>", "what it is").choices(SERVICE_KINDS))
     .argument("<name>", "its name; for functions, the app's")
-    .option("--book <name>", "the book that a group or processor reads; without it, all books")
-    .addOption(new Option("--book-prefix <text>", "how its books start, if it reads only some").conflicts("book"))
     .option("--function <name>", "one function of the app; without it, all")
-    .option("--tenant-prefix <text>", "the prefix that its workers were given (default: the token's)")
-    .option("--log <name>", "the log that its workers were given, if any")
     .option("--limit <count>", "the most tenants in each table (default: 20)", integer(1, MAX_DESCRIBED_TENANTS))
     .action(connected(show));
+  confirming(
+    withRewindOptions(addressed(clientCommand(service, "rewind <name>", "move a group's cursors in every tenant"))),
+    (name) => `Move the cursors of group ${quoted(name)} in every tenant?`,
+  ).action(connected(rewind));
+}
+
+function addressed(command: Command): Command {
+  return command
+    .option("--book <name>", "the book that a group or processor reads; without it, all books")
+    .addOption(new Option("--book-prefix <text>", "how its books start, if it reads only some").conflicts("book"))
+    .option("--tenant-prefix <text>", "the prefix that its workers were given (default: the token's)")
+    .option("--log <name>", "the log that its workers were given, if any");
 }
 
 async function list(client: Client, options: Options): Promise<void> {
@@ -60,10 +73,17 @@ async function show(
   return { value: description, text: tablesOf(description) };
 }
 
+async function rewind(client: Client, name: string, options: Options & RewindFlags): Promise<CommandOutput> {
+  const { rewindService } = await import("../../../packages/sdk/libraries/any-service.ts");
+  const value = await rewindService(client, { ...options, name }, { after: options.after, since: options.since });
+  return { value, text: `Rewound group ${quoted(name)} in ${value.tenants} tenant${value.tenants === 1 ? "" : "s"}.` };
+}
+
 function tablesOf(description: ServiceDescription): string {
   const { name, members, behind, setAside, behindCount, setAsideCount, lag, lagCapped, since } = description;
   const totals = {
     name,
+    health: healthLine(description),
     lag: lagCapped ? `at least ${lag}` : lag,
     since,
     behind: behindCount,
@@ -78,7 +98,12 @@ function tablesOf(description: ServiceDescription): string {
   return [
     fieldTable(totals),
     workers ?? "No workers.",
-    tableOf(behind, ["BEHIND", "LAG", "SINCE"], (each) => [each.tenant, each.lag, each.since]),
+    tableOf(behind, ["BEHIND", "LAG", "SINCE", "HEALTH"], (each) => [
+      each.tenant,
+      each.lag,
+      each.since,
+      healthWords(each.health),
+    ]),
     tableOf(setAside, ["SET ASIDE", "FAILURES", "RETRY", "ERROR"], ({ tenant, failures, retryAt, error }) => [
       tenant,
       failures,

@@ -75,13 +75,19 @@ export function envOption<Value>(
   return parse ? option.argParser(parse) : option;
 }
 
-export function jsonObject(text: string): Record<string, unknown> {
-  let value: unknown;
+/** Boxed, since Commander turns an option's `null` into an empty string. */
+export type Json = { value: unknown };
+
+export function json(text: string): Json {
   try {
-    value = JSON.parse(text);
+    return { value: JSON.parse(text) };
   } catch (error) {
     throw new InvalidArgumentError(`It is not JSON: ${(error as Error).message}.`);
   }
+}
+
+export function jsonObject(text: string): Record<string, unknown> {
+  const { value } = json(text);
   if (typeof value !== "object" || value === null || Array.isArray(value)) {
     throw new InvalidArgumentError("It must be a JSON object.");
   }

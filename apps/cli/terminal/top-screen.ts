@@ -4,7 +4,17 @@ import { table, type TableCell } from "./output.ts";
 /** What `weftlog top` shows. The pairs of tenants that slow each other are present only for the admin. */
 export type TopView = Activity & Partial<Interference>;
 
-const TENANT_COLUMNS = ["TENANT", "APPENDS/S", "IN B/S", "OUT B/S", "P50 MS", "P99 MS", "THROTTLED S", "WAITED S"];
+const TENANT_COLUMNS = [
+  "TENANT",
+  "APPENDS/S",
+  "IN B/S",
+  "OUT B/S",
+  "P50 MS",
+  "P99 MS",
+  "THROTTLED S",
+  "WAITED S",
+  "REFUSED/S",
+];
 const PAIR_COLUMNS = ["VICTIM", "CULPRIT", "RESOURCE", "SECONDS"];
 /** The lines taken by titles, headings, gaps and the cursor. */
 const FRAME_LINES = 8;
@@ -32,7 +42,7 @@ function listed(columns: string[], rows: TableCell[][], maxRows: number): string
 
 function tenantRow(row: TenantActivity): TableCell[] {
   const rates = [row.appendRecordsPerSecond, row.appendBytesPerSecond, row.readBytesPerSecond];
-  const times = [row.appendP50Ms, row.appendP99Ms, row.throttledSeconds, row.waitedSeconds];
+  const times = [row.appendP50Ms, row.appendP99Ms, row.throttledSeconds, row.waitedSeconds, row.refusalsPerSecond];
   return [row.tenant, ...[...rates, ...times].map((value) => value && figures.format(value))];
 }
 
