@@ -1,33 +1,26 @@
-/** The header around every view, and the router that picks the view from the URL. */
-import type { JSX } from "preact";
-import { Brand, Heading, Links, Name } from "./parts/text.tsx";
+/** What surrounds every view: the header, the trail or the tenant's tabs, and notices. */
+import type { ComponentChildren, JSX } from "preact";
+import { Brand, Heading, Name, NameLink } from "./parts/text.tsx";
+import { ancestorsOf, findView, type FoundView, isTab, menuOf, tabsOf } from "./router.ts";
+import { linkTo, useAddress } from "./state/address.ts";
 import { useSession } from "./state/session.ts";
-import { linkTo, useViewPath } from "./state/view-path.ts";
-import { ClusterView } from "./views/cluster.tsx";
-import { InterferenceView } from "./views/interference.tsx";
-import { TailView } from "./views/tail.tsx";
-import { isSection, TenantView } from "./views/tenant.tsx";
-import { TenantsView } from "./views/tenants.tsx";
+import { TenantPage } from "./views/tenant.tsx";
 
-const ADMIN_VIEWS = new Map([
-  ["tenants", { label: "Tenants", View: TenantsView }],
-  ["interference", { label: "Interference", View: InterferenceView }],
-  ["cluster", { label: "Cluster", View: ClusterView }],
-]);
+type LayoutProps = { isReached: boolean; notice: ComponentChildren; onSignOut: () => void };
 
-export function Layout({ isReached, onSignOut }: { isReached: boolean; onSignOut: () => void }): JSX.Element {
-  const { ownTenant } = useSession();
-  const asked = useViewPath();
-  const home = ownTenant === undefined ? ["tenants"] : ["tenants", ownTenant];
-  const viewPath = asked.length === 0 ? home : asked;
+export function Layout({ isReached, notice, onSignOut }: LayoutProps): JSX.Element {
+  const { may, notify } = useSession();
+  const found = findView(useAddress().steps, may);
   return (
     <>
       <header class="top">
         <a href="#/" class="brand">
           <Brand />
         </a>
-        {ownTenant === undefined && <Links label="Views" views={[...ADMIN_VIEWS]} current={viewPath[0]} />}
-        <span class="signed-in">{ownTenant === undefined ? "Admin" : <Name of={ownTenant} />}</span>
+        {may.isAdmin && (
+          <Links label="Views" to={menuOf(may)} isCurrent={({ steps }) => steps[0] === found?.steps[0]} />
+        )}
+        <span class="signed-in">{may.ownTenant === undefined ? "Admin" : <Name of={may.ownTenant} />}</span>
         <button type="button" onClick={onSignOut}>
           Sign out
         </button>
@@ -38,22 +31,62 @@ export function Layout({ isReached, onSignOut }: { isReached: boolean; onSignOut
             The server does not answer. What you see may be out of date; the console keeps trying.
           </p>
         )}
-        {viewAt(viewPath, ownTenant) ?? <NotFound />}
+        {found === undefined ? <NotFound /> : <Page of={found} />}
       </main>
+      <div class="toast" aria-live="polite">
+        {notice}
+        {notice !== undefined && (
+          <button type="button" class="quiet" onClick={() => notify(undefined)}>
+            Dismiss
+          </button>
+        )}
+      </div>
     </>
   );
 }
 
-function viewAt(viewPath: string[], ownTenant: string | undefined): JSX.Element | undefined {
-  const [first = "", tenant, section = "books", book] = viewPath;
-  if (viewPath.length > 4) return undefined;
-  if (tenant === undefined) {
-    const View = ownTenant === undefined ? ADMIN_VIEWS.get(first)?.View : undefined;
-    return View && <View />;
-  }
-  if (first !== "tenants" || tenant !== (ownTenant ?? tenant) || !isSection(section)) return undefined;
-  if (book === undefined) return <TenantView key={tenant} tenant={tenant} section={section} />;
-  return section === "books" ? <TailView key={linkTo(...viewPath)} tenant={tenant} book={book} /> : undefined;
+function Page({ of: found }: { of: FoundView }): JSX.Element {
+  const { may } = useSession();
+  const { entry, steps, params } = found;
+  const view = <entry.View key={linkTo(...steps)} {...params} />;
+  const tenant = isTab(entry) ? params.tenant : undefined;
+  return (
+    <>
+      {tenant === undefined ? (
+        [<Trail through={ancestorsOf(found, may)} />, view]
+      ) : (
+        <TenantPage key={tenant} tenant={tenant}>
+          <Links label="Parts of the tenant" to={tabsOf(tenant, may)} isCurrent={(tab) => tab.entry === entry} />
+          {view}
+        </TenantPage>
+      )}
+    </>
+  );
+}
+
+function Trail({ through }: { through: FoundView[] }): JSX.Element | null {
+  if (through.length === 0) return null;
+  return (
+    <nav class="trail" aria-label="Trail">
+      {through.map(({ entry: { pattern, label }, steps }) => (
+        <NameLink of={(pattern.at(-1)!.startsWith(":") ? undefined : label) ?? steps.at(-1)!} to={steps} />
+      ))}
+    </nav>
+  );
+}
+
+type LinksProps = { label: string; to: FoundView[]; isCurrent: (view: FoundView) => boolean };
+
+function Links({ label, to, isCurrent }: LinksProps): JSX.Element {
+  return (
+    <nav class="tabs" aria-label={label}>
+      {to.map((view) => (
+        <a href={linkTo(...view.steps)} aria-current={isCurrent(view) ? "page" : undefined}>
+          {view.entry.label}
+        </a>
+      ))}
+    </nav>
+  );
 }
 
 function NotFound(): JSX.Element {

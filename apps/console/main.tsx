@@ -1,41 +1,60 @@
-import { type JSX, render } from "preact";
+import { type ComponentChildren, type JSX, render } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import { Layout } from "./layout.tsx";
+import { findView } from "./router.ts";
+import { currentAddress } from "./state/address.ts";
 import { Api } from "./state/api.ts";
-import { type Credentials, loadCredentials, saveCredentials, SessionContext } from "./state/session.ts";
+import { type Credentials, loadCredentials, Permissions, saveCredentials, SessionContext } from "./state/session.ts";
 import { SignIn } from "./views/sign-in.tsx";
+
+const PASSING_MS = 10_000;
 
 function Console(): JSX.Element {
   const [credentials, setCredentials] = useState(loadCredentials);
   const [hasEnded, setHasEnded] = useState(false);
 
-  /** `isForced` means that the token has expired or was revoked. */
-  function change(next: Credentials | undefined, isForced: boolean = false): void {
+  function signIn(next: Credentials): void {
+    // A bookmark opens after signing in, unless it is not for this token.
+    if (findView(currentAddress().steps, new Permissions(next)) === undefined) forgetAddress();
     saveCredentials(next);
     setCredentials(next);
+  }
+
+  /** `isForced` means that the token has expired or was revoked. */
+  function leave(isForced: boolean): void {
+    // The next person at this tab must not learn what was being viewed.
+    forgetAddress();
+    saveCredentials(undefined);
+    setCredentials(undefined);
     setHasEnded(isForced);
   }
 
-  if (credentials === undefined) return <SignIn hasEnded={hasEnded} onSignIn={change} />;
-  return <SignedIn {...credentials} onLeave={(isForced) => change(undefined, isForced)} />;
+  if (credentials === undefined) return <SignIn hasEnded={hasEnded} onSignIn={signIn} />;
+  return <SignedIn credentials={credentials} onLeave={leave} />;
 }
 
-function SignedIn({ token, tenant, onLeave }: Credentials & { onLeave: (isForced: boolean) => void }): JSX.Element {
-  const [isReached, setIsReached] = useState(true);
-  const session = useMemo(() => {
-    const api = new Api(token, { reached: setIsReached, tokenEnded: () => onLeave(true) });
-    return { api, ownTenant: tenant };
-  }, [token, tenant]);
+function forgetAddress(): void {
+  history.replaceState(null, "", location.pathname);
+}
 
-  function signOut(): void {
-    // Clear the URL, so that the next person at this tab does not learn what was being viewed.
-    history.replaceState(null, "", location.pathname);
-    onLeave(false);
-  }
+type SignedInProps = { credentials: Credentials; onLeave: (isForced: boolean) => void };
+
+function SignedIn({ credentials, onLeave }: SignedInProps): JSX.Element {
+  const [isReached, setIsReached] = useState(true);
+  const [notice, setNotice] = useState<ComponentChildren>(undefined);
+  const session = useMemo(() => {
+    const api = new Api(credentials.token, { reached: setIsReached, tokenEnded: () => onLeave(true) });
+    function notify(next: ComponentChildren, kind?: "passing"): void {
+      setNotice(next);
+      if (kind)
+        setTimeout(() => setNotice((shown: ComponentChildren) => (shown === next ? undefined : shown)), PASSING_MS);
+    }
+    return { api, may: new Permissions(credentials), notify };
+  }, [credentials]);
 
   return (
     <SessionContext.Provider value={session}>
-      <Layout isReached={isReached} onSignOut={signOut} />
+      <Layout isReached={isReached} notice={notice} onSignOut={() => onLeave(false)} />
     </SessionContext.Provider>
   );
 }

@@ -1,5 +1,7 @@
 import type { ComponentChildren, JSX } from "preact";
 import { useState } from "preact/hooks";
+import { invalid } from "../../../packages/wire/errors.ts";
+import { isRepeatedClick, useSubmission } from "../state/submission.ts";
 import { ErrorNotice } from "./loaded.tsx";
 import { Name } from "./text.tsx";
 
@@ -8,6 +10,8 @@ interface FormProps {
   action: string;
   /** Returns the notice to show. If it throws, the form shows the error and keeps what was typed. */
   submit: (fields: FormFields) => Promise<ComponentChildren>;
+  /** Keeps what was typed after a success too. */
+  isKept?: boolean;
   children: ComponentChildren;
 }
 
@@ -15,7 +19,7 @@ interface FormProps {
 export class FormFields {
   private readonly data: FormData;
 
-  constructor(form: HTMLFormElement) {
+  constructor(form?: HTMLFormElement) {
     this.data = new FormData(form);
   }
 
@@ -23,28 +27,38 @@ export class FormFields {
     return this.data.getAll(name) as string[];
   }
 
+  /** Without spaces at its ends, which would make a name that looks like another. `all` keeps them. */
   text(name: string): string | undefined {
-    return this.all(name)[0] || undefined;
+    return this.all(name)[0]?.trim() || undefined;
   }
 
-  /** The field's number multiplied by `unit`, and rounded up. */
-  whole(name: string, unit: number = 1): number | undefined {
+  /** A name that must be given. The browser takes a field of only spaces for filled. */
+  name(field: string): string {
+    const text = this.text(field);
+    if (text === undefined) throw invalid(field, "must not be blank");
+    return text;
+  }
+
+  number(name: string): number | undefined {
     const text = this.text(name);
-    return text === undefined ? undefined : Math.ceil(Number(text) * unit);
+    return text === undefined ? undefined : Number(text);
+  }
+
+  /** The field's number multiplied by `unit`, and rounded. Only 0 gives 0. */
+  whole(name: string, unit: number = 1): number | undefined {
+    const number = this.number(name);
+    return number && Math.max(Math.round(number * unit), 1);
   }
 }
 
-export function Form({ action, submit, children }: FormProps): JSX.Element {
-  const [state, setState] = useState<{ isBusy?: boolean; notice?: ComponentChildren; error?: unknown }>({});
+export function Form({ action, submit, isKept, children }: FormProps): JSX.Element {
+  const { isBusy, error, start } = useSubmission();
+  const [notice, setNotice] = useState<ComponentChildren>(undefined);
 
   async function send(form: HTMLFormElement): Promise<void> {
-    setState({ isBusy: true });
-    try {
-      setState({ notice: await submit(new FormFields(form)) });
-      form.reset();
-    } catch (error) {
-      setState({ error });
-    }
+    setNotice(undefined);
+    setNotice(await submit(new FormFields(form)));
+    if (!isKept) form.reset();
   }
 
   return (
@@ -53,18 +67,30 @@ export function Form({ action, submit, children }: FormProps): JSX.Element {
       autocomplete="off"
       onSubmit={(event) => {
         event.preventDefault();
-        if (!state.isBusy) void send(event.currentTarget);
+        start(() => send(event.currentTarget));
       }}
     >
       <div class="fields">
         {children}
-        <button class="primary" aria-disabled={state.isBusy === true}>
-          {action}
-        </button>
+        <SubmitButton label={action} isBusy={isBusy} />
       </div>
-      <div role="status">{state.notice}</div>
-      {state.error !== undefined && <ErrorNotice error={state.error} />}
+      <div role="status">{notice}</div>
+      {error !== undefined && <ErrorNotice error={error} />}
     </form>
+  );
+}
+
+type SubmitButtonProps = { label: string; isBusy: boolean; isDestructive?: boolean | undefined };
+
+export function SubmitButton({ label, isBusy, isDestructive }: SubmitButtonProps): JSX.Element {
+  return (
+    <button
+      class={isDestructive ? "primary destructive" : "primary"}
+      aria-disabled={isBusy}
+      onClick={(event) => isRepeatedClick(event) && event.preventDefault()}
+    >
+      {label}
+    </button>
   );
 }
 
@@ -72,6 +98,7 @@ interface FieldProps {
   label: string;
   name: string;
   placeholder?: string;
+  defaultValue?: string;
   required?: boolean;
 }
 
@@ -79,7 +106,7 @@ export function TextField({ label, ...input }: FieldProps): JSX.Element {
   return (
     <label class="field">
       {label}
-      <input dir="auto" spellcheck={false} {...input} />
+      <input dir="auto" spellcheck={false} autocapitalize="off" {...input} />
     </label>
   );
 }

@@ -2,6 +2,7 @@ import type { ComponentChildren, JSX } from "preact";
 import { hasCode } from "../../../packages/wire/errors.ts";
 import { Unreachable } from "../state/api.ts";
 import type { Loadable } from "../state/polling.ts";
+import { Message } from "./text.tsx";
 
 interface LoadedProps<Value> {
   from: Loadable<Value>;
@@ -26,11 +27,19 @@ export function Loaded<Value>({ from: { value, error }, children }: LoadedProps<
 }
 
 export function ErrorNotice({ error }: { error: unknown }): JSX.Element {
+  const message = <Message of={error instanceof Error ? error.message : String(error)} />;
+  if (hasCode(error, "outcome_unknown")) {
+    return (
+      <p role="alert" class="notice warn">
+        <strong>Outcome unknown:</strong> {message}. The change may have been made, so check before you try again.
+      </p>
+    );
+  }
   const isRefusal = hasCode(error, "forbidden", "unauthenticated");
   const lead = isRefusal ? "Not allowed" : hasCode(error, "not_found") ? "Not found" : "That failed";
   return (
     <p role="alert" class={`notice ${isRefusal ? "warn" : "bad"}`}>
-      <strong>{lead}:</strong> <bdi>{error instanceof Error ? error.message : String(error)}</bdi>
+      <strong>{lead}:</strong> {message}
     </p>
   );
 }

@@ -1,5 +1,6 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
+import { linkWith, navigate, useAddress } from "../state/address.ts";
 import type { QueryParams } from "../state/api.ts";
 import type { Get, Loadable } from "../state/polling.ts";
 import { Loaded } from "./loaded.tsx";
@@ -18,13 +19,16 @@ export interface Paging {
   search(prefix: string): void;
 }
 
-export function usePaging(): Paging {
-  const [{ prefix, cursors }, set] = useState({ prefix: "", cursors: [] as string[] });
+/** Keeps the search and the page in the address. A second list in one view needs a `scope` for its parameters. */
+export function usePaging(scope?: string): Paging {
+  const { query } = useAddress();
+  const named = (name: string): string => (scope === undefined ? name : `${scope}.${name}`);
+  const cursors = query.getAll(named("after"));
   return {
-    query: { prefix, after: cursors.at(-1), limit: PAGE_ROWS },
+    query: { prefix: query.get(named("prefix")) ?? "", after: cursors.at(-1), limit: PAGE_ROWS },
     cursors,
-    go: (next) => set({ prefix, cursors: next }),
-    search: (next) => set({ prefix: next, cursors: [] }),
+    go: (next) => navigate(linkWith({ [named("after")]: next })),
+    search: (prefix) => navigate(linkWith({ [named("prefix")]: prefix, [named("after")]: undefined }), "replace"),
   };
 }
 
@@ -46,6 +50,7 @@ export function Search({ paging }: { paging: Paging }): JSX.Element {
       <input
         type="search"
         dir="auto"
+        autocapitalize="off"
         value={paging.query.prefix}
         onInput={(event) => paging.search(event.currentTarget.value)}
       />
@@ -65,7 +70,7 @@ export function PagedTable<Row>({ from, paging, ...table }: PagedTableProps<Row>
 }
 
 /** The buttons are never removed or `disabled` once used, because either would drop the keyboard focus. */
-function Pager({ paging, next }: { paging: Paging; next: string | undefined }): JSX.Element | null {
+export function Pager({ paging, next }: { paging: Paging; next: string | undefined }): JSX.Element | null {
   const { cursors } = paging;
   const [wasNeeded, setWasNeeded] = useState(false);
   if (!wasNeeded && cursors.length === 0 && next === undefined) return null;

@@ -4,8 +4,8 @@ import { useLayoutEffect } from "preact/hooks";
 export interface TableColumn<Row> {
   title: string;
   cell: (row: Row) => ComponentChildren;
-  /** "figure" is aligned right, "wide" takes the spare width, and "unbroken" does not wrap. */
-  kind?: "figure" | "wide" | "unbroken";
+  /** "figure" is aligned right, "wide" takes the spare width, "unbroken" does not wrap, and "buttons" is for actions. */
+  kind?: "figure" | "wide" | "unbroken" | "buttons";
 }
 
 export interface TableProps<Row> {
@@ -36,8 +36,10 @@ export function Table<Row>({ label, columns, rows, keyOf, empty }: TableProps<Ro
         <tbody>
           {rows.map((row) => (
             <tr key={keyOf(row)}>
-              {columns.map(({ cell, kind }) => (
-                <td class={kind}>{cell(row)}</td>
+              {columns.map(({ title, cell, kind }) => (
+                <td class={kind} data-title={title}>
+                  {cell(row)}
+                </td>
               ))}
             </tr>
           ))}

@@ -1,17 +1,29 @@
 import type { ComponentChildren, JSX } from "preact";
 import { useId, useLayoutEffect, useRef } from "preact/hooks";
-import { linkTo } from "../state/view-path.ts";
+import { linkTo } from "../state/address.ts";
+import { type QueryParams, withQuery } from "../state/api.ts";
+import { storedText, withCodes } from "./stored-text.tsx";
 
 export type Tone = "good" | "warn" | "bad" | "plain";
 
-/** Text that a user chose. It is isolated, so that a right-to-left name cannot reorder the text around it. */
+/** A name, tag, key or id that a user chose. */
 export function Name({ of }: { of: string }): JSX.Element {
-  return <bdi class="name">{of}</bdi>;
+  return <span class="name stored">{storedText(of, "name")}</span>;
 }
 
-export function NameLink({ of, to }: { of: string; to: string[] }): JSX.Element {
+/** A sentence that may hold users' text, such as an error's message. */
+export function Message({ of }: { of: string }): JSX.Element {
+  return <span class="stored">{storedText(of, "text")}</span>;
+}
+
+/** A block of users' text, such as JSON or a stack trace. It scrolls if it is long. */
+export function Code({ of }: { of: string }): JSX.Element {
+  return <code class="data stored">{storedText(of, "text")}</code>;
+}
+
+export function NameLink({ of, to, query = {} }: { of: string; to: string[]; query?: QueryParams }): JSX.Element {
   return (
-    <a href={linkTo(...to)}>
+    <a href={withQuery(linkTo(...to), query)}>
       <Name of={of} />
     </a>
   );
@@ -46,50 +58,43 @@ export function Brand(): JSX.Element {
   );
 }
 
+interface TitledProps {
+  title: string;
+  /** Buttons, shown beside the title. */
+  actions?: ComponentChildren;
+  children?: ComponentChildren;
+}
+
 /** A view's title. It takes the focus when the view opens, as a new page would. */
-export function Heading({ title, children }: { title: string; children?: ComponentChildren }): JSX.Element {
+export function Heading({ title, actions, children }: TitledProps): JSX.Element {
   const heading = useRef<HTMLHeadingElement>(null);
   useLayoutEffect(() => {
-    document.title = `${title} · Weftlog`;
+    document.title = `${withCodes(title)} · Weftlog`;
     scrollTo(0, 0);
     heading.current!.focus({ preventScroll: true });
   }, [title]);
   return (
-    <div class="heading">
-      <h1 ref={heading} tabIndex={-1}>
-        <Name of={title} />
-      </h1>
-      {children && <p class="hint">{children}</p>}
+    <div class="titled">
+      <div class="heading">
+        <h1 ref={heading} tabIndex={-1}>
+          <Name of={title} />
+        </h1>
+        {children && <p class="hint">{children}</p>}
+      </div>
+      {actions && <div class="actions">{actions}</div>}
     </div>
   );
 }
 
-export function Card({ title, children }: { title: string; children: ComponentChildren }): JSX.Element {
+export function Card({ title, actions, children }: TitledProps): JSX.Element {
   const id = useId();
   return (
     <section class="card" aria-labelledby={id}>
-      <h2 id={id}>{title}</h2>
+      <div class="titled">
+        <h2 id={id}>{title}</h2>
+        {actions && <div class="actions">{actions}</div>}
+      </div>
       {children}
     </section>
-  );
-}
-
-interface LinksProps {
-  label: string;
-  views: [name: string, view: { label: string }][];
-  current: string | undefined;
-  /** The view path that each name is appended to. */
-  under?: string[];
-}
-
-export function Links({ label, views, current, under = [] }: LinksProps): JSX.Element {
-  return (
-    <nav aria-label={label}>
-      {views.map(([name, view]) => (
-        <a href={linkTo(...under, name)} aria-current={name === current ? "page" : undefined}>
-          {view.label}
-        </a>
-      ))}
-    </nav>
   );
 }

@@ -1,4 +1,9 @@
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+const AGE_UNITS = [
+  ["d", 86_400_000],
+  ["h", 3_600_000],
+  ["min", 60_000],
+] as const;
 const ROUGH = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 
@@ -14,6 +19,14 @@ export function bytes(value: number): string {
   return `${count(value / 1024 ** power)} ${BYTE_UNITS[power]}`;
 }
 
+export function perSecond(value: number): string {
+  return `${count(value)}/s`;
+}
+
+export function bytesPerSecond(value: number): string {
+  return `${bytes(value)}/s`;
+}
+
 export function milliseconds(value: number | undefined): string {
   if (value === undefined) return NONE;
   return value < 1000 ? `${ROUGH.format(value)} ms` : `${count(value / 1000)} s`;
@@ -26,4 +39,14 @@ export function seconds(value: number | undefined): string {
 /** Formats an RFC 3339 time in UTC, which is how the server gives times. */
 export function dateTime(time: string): string {
   return `${time.slice(0, 19).replace("T", " ")} UTC`;
+}
+
+export function plural(value: number, noun: string): string {
+  return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
+/** A rough length of time, such as "3 min". */
+export function age(ms: number): string {
+  const [unit, size] = AGE_UNITS.find(([, each]) => ms >= 2 * each) ?? ["s", 1000];
+  return `${count(Math.floor(Math.max(ms, 0) / size))} ${unit}`;
 }

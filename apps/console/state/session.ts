@@ -1,24 +1,46 @@
-import { createContext } from "preact";
+import { type ComponentChildren, createContext } from "preact";
 import { useContext } from "preact/hooks";
-import type { Result } from "../../../packages/wire/calls.ts";
+import type { Access, Result } from "../../../packages/wire/calls.ts";
 import { hasCode, invalid } from "../../../packages/wire/errors.ts";
 import { SERVICE_TOKEN_START } from "../../../packages/wire/names.ts";
-import { forbidden } from "../../../packages/wire/rights.ts";
-import { Api } from "./api.ts";
+import { type Action, forbidden, Rights } from "../../../packages/wire/rights.ts";
+import { Api, path } from "./api.ts";
 
 export interface Credentials {
   token: string;
   /** Absent for the admin. */
-  tenant: string | undefined;
+  own?: Access & { tenant: string };
+}
+
+/** What a token may do. Views leave out what it may not; the server is what enforces it. */
+export class Permissions {
+  /** The only tenant that the token reaches. Absent for the admin. */
+  readonly ownTenant: string | undefined;
+  readonly isAdmin: boolean;
+  readonly access: Access;
+  private readonly rights: Rights;
+
+  constructor({ own }: Credentials) {
+    this.rights = own === undefined ? Rights.ADMIN : new Rights(own);
+    this.ownTenant = own?.tenant;
+    this.isAdmin = this.rights.isAdmin;
+    this.access = this.rights.access;
+  }
+
+  /** With no book, only the token's scopes count. The book "" asks whether it may do this to every book. */
+  to(action: Action, book?: string): boolean {
+    return this.rights.refusal(action, book) === undefined;
+  }
 }
 
 export interface ConsoleSession {
   api: Api;
-  /** The only tenant that the token reaches. Absent for the admin. */
-  ownTenant: string | undefined;
+  may: Permissions;
+  /** Shows a notice that outlives the row, or the view, from which an action was taken. A passing one goes by itself. */
+  notify: (notice: ComponentChildren, kind?: "passing") => void;
 }
 
-const STORAGE_KEY = "weftlog";
+const STORAGE_KEY = "weftlog.credentials";
 
 export const SessionContext = createContext<ConsoleSession | undefined>(undefined);
 
@@ -32,13 +54,14 @@ export async function identify(token: string): Promise<Credentials> {
   const api = new Api(token);
   try {
     await api.get("logs");
-    return { token, tenant: undefined };
+    return { token };
   } catch (error) {
     if (!hasCode(error, "forbidden")) throw error;
     if (token.startsWith(SERVICE_TOKEN_START))
       throw forbidden("this is a service token, which is for programs; sign in with the admin's token or a tenant's");
     const { tenants } = await api.get<Result<"tenant.list">>("tenants");
-    return { token, tenant: tenants[0]!.name };
+    const tenant = tenants[0]!.name;
+    return { token, own: { tenant, ...(await api.get<Access>(path`tenants/${tenant}/access`)) } };
   }
 }
 

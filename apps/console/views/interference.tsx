@@ -1,5 +1,5 @@
 import type { JSX } from "preact";
-import type { Interference, InterferencePair, TenantActivity } from "../../../packages/wire/interference.ts";
+import type { Activity, Interference, InterferencePair, TenantActivity } from "../../../packages/wire/interference.ts";
 import { Loaded } from "../parts/loaded.tsx";
 import { PAGE_ROWS } from "../parts/paging.tsx";
 import { Table, type TableColumn } from "../parts/table.tsx";
@@ -7,7 +7,7 @@ import { Card, Heading, TenantLink } from "../parts/text.tsx";
 import { seconds } from "../state/format.ts";
 import { usePolled } from "../state/polling.ts";
 import { Flows, ResourceName } from "./flows.tsx";
-import { rateColumns, useActivity } from "./rates.tsx";
+import { rateColumns } from "./rates.tsx";
 
 const NO_WAITS = "No tenant has slowed another in the last minute.";
 const BUSIEST_ROWS = 10;
@@ -26,7 +26,7 @@ const BUSIEST: TableColumn<TenantActivity>[] = [
 
 export function InterferenceView(): JSX.Element {
   const interference = usePolled((get) => get<Interference>("interference"));
-  const activity = useActivity();
+  const activity = usePolled((get) => get<Activity>("activity"));
   return (
     <>
       <Heading title="Interference">

@@ -1,25 +1,14 @@
 /** A tenant's rates and its use of its quota, as every view shows them. */
 import type { JSX } from "preact";
-import type { Quota, Usage } from "../../../packages/wire/calls.ts";
-import type { Activity, TenantActivity } from "../../../packages/wire/interference.ts";
+import type { ActivityFigures } from "../../../packages/wire/interference.ts";
 import type { TableColumn } from "../parts/table.tsx";
-import { bytes, count, milliseconds, NONE, seconds } from "../state/format.ts";
-import { type Polled, usePolled } from "../state/polling.ts";
+import { bytesPerSecond, milliseconds, NONE, perSecond, seconds } from "../state/format.ts";
+import { NEAR_SHARE } from "../state/quotas.ts";
 
 export interface RateFigure {
   title: string;
-  text: (activity: TenantActivity) => string;
+  text: (activity: ActivityFigures) => string;
 }
-
-export interface QuotaUse {
-  title: string;
-  used: number;
-  limit: number | undefined;
-  format: (value: number) => string;
-}
-
-const perSecond = (value: number): string => `${count(value)}/s`;
-const bytesPerSecond = (value: number): string => `${bytes(value)}/s`;
 
 export const RATES: RateFigure[] = [
   { title: "Records in", text: (activity) => perSecond(activity.appendRecordsPerSecond) },
@@ -29,13 +18,10 @@ export const RATES: RateFigure[] = [
   { title: "Append p99", text: (activity) => milliseconds(activity.appendP99Ms) },
   { title: "Behind others", text: (activity) => seconds(activity.waitedSeconds) },
   { title: "Held by quota", text: (activity) => seconds(activity.throttledSeconds) },
+  { title: "Refused", text: ({ refusalsPerSecond: rate }) => (rate > 0 ? perSecond(rate) : NONE) },
 ];
 
-export function useActivity(): Polled<Activity> {
-  return usePolled((get) => get<Activity>("activity"));
-}
-
-export function rateColumns<Row>(activityOf: (row: Row) => TenantActivity | undefined): TableColumn<Row>[] {
+export function rateColumns<Row>(activityOf: (row: Row) => ActivityFigures | undefined): TableColumn<Row>[] {
   return RATES.map(({ title, text }) => ({
     title,
     kind: "figure",
@@ -46,31 +32,8 @@ export function rateColumns<Row>(activityOf: (row: Row) => TenantActivity | unde
   }));
 }
 
-export function quotaUsesOf(usage: Usage, activity: TenantActivity | undefined): QuotaUse[] {
-  const uses: Record<keyof Quota, [title: string, used: number, format: QuotaUse["format"]]> = {
-    appendRecordsPerSecond: ["Records in", activity?.appendRecordsPerSecond ?? 0, perSecond],
-    appendBytesPerSecond: ["Bytes in", activity?.appendBytesPerSecond ?? 0, bytesPerSecond],
-    readBytesPerSecond: ["Bytes out", activity?.readBytesPerSecond ?? 0, bytesPerSecond],
-    storedBytes: ["Stored", usage.storedBytes + usage.metadataBytes, bytes],
-    books: ["Books", usage.books, count],
-    tokens: ["Tokens", usage.tokens, count],
-    tags: ["Tags", usage.tags, count],
-    producers: ["Producers", usage.producers, count],
-    subscriptions: ["Subscriptions", usage.subscriptions, count],
-    waitingBytes: ["Bytes waiting", usage.waitingBytes, bytes],
-  };
-  return Object.entries(uses).map(([name, [title, used, format]]) => {
-    return { title, used, limit: usage.quota[name as keyof Quota], format };
-  });
-}
-
-/** The share of its limit that is used. A limit of 0 counts as full. */
-export function percentOf({ used, limit = Infinity }: QuotaUse): number {
-  return limit === 0 ? 100 : (100 * used) / limit;
-}
-
 export function Gauge({ percent, caption }: { percent: number; caption: string }): JSX.Element {
-  const tone = percent >= 95 ? "bad" : percent >= 75 ? "warn" : "good";
+  const tone = percent >= 95 ? "bad" : percent >= 100 * NEAR_SHARE ? "warn" : "good";
   return (
     <span class={`gauge ${tone}`}>
       {caption}

@@ -14,7 +14,7 @@ export function SignIn({ hasEnded, onSignIn }: SignInProps): JSX.Element {
   }, []);
 
   async function submit(fields: FormFields): Promise<undefined> {
-    onSignIn(await identify(fields.text("token")!.trim()));
+    onSignIn(await identify(fields.name("token")));
   }
 
   return (

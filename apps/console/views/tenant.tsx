@@ -1,47 +1,50 @@
-import type { JSX } from "preact";
-import type { TenantInfo, Usage } from "../../../packages/wire/calls.ts";
-import type { Activity, TenantActivity } from "../../../packages/wire/interference.ts";
+import type { ComponentChildren, JSX } from "preact";
+import type { Quota, TenantInfo, Usage } from "../../../packages/wire/calls.ts";
+import type { ActivityFigures } from "../../../packages/wire/interference.ts";
+import { DEFAULT_TOKENS } from "../../../packages/wire/limits.ts";
+import { isRate, shareOf, usedOf } from "../../../packages/wire/quota-use.ts";
 import { Loaded } from "../parts/loaded.tsx";
-import { Card, Heading, Links, Name } from "../parts/text.tsx";
+import { Card, Heading, Name } from "../parts/text.tsx";
+import { Tiles } from "../parts/tiles.tsx";
 import { path } from "../state/api.ts";
-import { count, dateTime } from "../state/format.ts";
+import { dateTime, NONE } from "../state/format.ts";
 import { usePolled } from "../state/polling.ts";
-import { BooksView } from "./books.tsx";
-import { GroupsView } from "./groups.tsx";
-import { Gauge, percentOf, type QuotaUse, quotaUsesOf, RATES, useActivity } from "./rates.tsx";
-import { TokensView } from "./tokens.tsx";
+import { QUOTAS } from "../state/quotas.ts";
+import { useSession } from "../state/session.ts";
+import { TenantContext, useTenant } from "../state/tenant.ts";
+import { Attention } from "./attention.tsx";
+import { BooksView } from "./books/books.tsx";
+import { ActivityCharts, useTenantHistory } from "./charts.tsx";
+import { Gauge, RATES } from "./rates.tsx";
+import { LagChart, useTenantChecks } from "./status.tsx";
+import { EditQuota, SettingsCard } from "./tenant-settings.tsx";
+import { OwnAccess } from "./tokens.tsx";
 
-const SECTIONS = {
-  books: { label: "Books", View: BooksView },
-  groups: { label: "Groups and processors", View: GroupsView },
-  tokens: { label: "Tokens", View: TokensView },
-};
-
-/** The most tenants that the server lists in its report of activity. */
-const MAX_ACTIVE_TENANTS = 1000;
-
-type Section = keyof typeof SECTIONS;
-
-export function isSection(name: string): name is Section {
-  return Object.hasOwn(SECTIONS, name);
-}
-
-export function TenantView({ tenant, section }: { tenant: string; section: Section }): JSX.Element {
+/** What surrounds each of a tenant's tabs. */
+export function TenantPage({ tenant, children }: { tenant: string; children: ComponentChildren }): JSX.Element {
   const info = usePolled((get) => get<TenantInfo>(path`tenants/${tenant}`));
-  const { View } = SECTIONS[section];
-  const sections = Object.entries(SECTIONS);
   return (
     <>
       <Heading title={tenant}>{info.value && <About of={info.value} />}</Heading>
       <Loaded from={info}>
-        {() => (
-          <>
-            <Figures tenant={tenant} />
-            <Links label="Parts of the tenant" views={sections} current={section} under={["tenants", tenant]} />
-            <View tenant={tenant} />
-          </>
-        )}
+        {(value) => <TenantContext.Provider value={value}>{children}</TenantContext.Provider>}
       </Loaded>
+    </>
+  );
+}
+
+export function TenantOverview({ tenant }: { tenant: string }): JSX.Element {
+  const { may } = useSession();
+  const info = useTenant();
+  const seesAll = may.to("inspect", "");
+  const checks = useTenantChecks(tenant);
+  const lag = checks.Work && <LagChart of={{ "records and jobs": checks.Work }} />;
+  return (
+    <>
+      {Object.keys(checks).length > 0 && <Attention checks={checks} />}
+      {seesAll ? <Figures tenant={tenant} lag={lag} /> : <OwnAccess />}
+      {seesAll && <SettingsCard of={info} />}
+      {may.to("inspect") && <BooksView tenant={tenant} />}
     </>
   );
 }
@@ -54,53 +57,48 @@ function About({ of: { log, weight = 1, createdAt } }: { of: TenantInfo }): JSX.
   );
 }
 
-function Figures({ tenant }: { tenant: string }): JSX.Element {
+function Figures({ tenant, lag }: { tenant: string; lag: ComponentChildren }): JSX.Element {
   const usage = usePolled((get) => get<Usage>(path`tenants/${tenant}/usage`));
-  const activity = useActivity();
-  const own = activity.value?.tenants.find((each) => each.tenant === tenant);
+  const history = useTenantHistory(tenant);
+  const now = history.value?.points.at(-1);
   return (
-    <div class="pair">
-      <Card title="Activity">
-        <Loaded from={activity}>{(all) => (own ? <Rates of={own} /> : <p class="empty">{whyAbsent(all)}</p>)}</Loaded>
+    <>
+      <Card title="The last five minutes">
+        <ActivityCharts of={history}>{lag}</ActivityCharts>
       </Card>
-      <Card title="Quota">
-        <Loaded from={usage}>{(value) => <Uses of={quotaUsesOf(value, own)} />}</Loaded>
-      </Card>
-    </div>
+      <div class="pair">
+        <Card title="Activity">
+          <Loaded from={history}>
+            {() => <Tiles of={RATES.map(({ title, text }) => ({ title, figure: text(now!) }))} />}
+          </Loaded>
+        </Card>
+        <Card title="Quota">
+          <Loaded from={usage}>{(value) => <Uses of={value} now={now} />}</Loaded>
+        </Card>
+      </div>
+    </>
   );
 }
 
-function whyAbsent({ seconds, tenants }: Activity): string {
-  if (tenants.length >= MAX_ACTIVE_TENANTS)
-    return `It is not among the ${count(MAX_ACTIVE_TENANTS)} busiest tenants, which are all that is reported.`;
-  return `Nothing was appended or read in the last ${Math.round(seconds)} s.`;
-}
-
-function Rates({ of }: { of: TenantActivity }): JSX.Element {
-  return <Tiles of={RATES.map(({ title, text }) => ({ title, figure: text(of) }))} />;
-}
-
-function Uses({ of }: { of: QuotaUse[] }): JSX.Element {
-  return <Tiles of={of.map((use) => ({ title: use.title, figure: use.format(use.used), gauge: gaugeOf(use) }))} />;
-}
-
-function gaugeOf(use: QuotaUse): JSX.Element {
-  if (use.limit === undefined) return <span class="gauge">no limit</span>;
-  return <Gauge percent={percentOf(use)} caption={`of ${use.format(use.limit)}`} />;
-}
-
-function Tiles({ of }: { of: { title: string; figure: string; gauge?: JSX.Element }[] }): JSX.Element {
-  return (
-    <dl class="tiles">
-      {of.map(({ title, figure, gauge }) => (
-        <div>
-          <dt>{title}</dt>
-          <dd>
-            <b>{figure}</b>
-            {gauge}
-          </dd>
-        </div>
-      ))}
-    </dl>
-  );
+/** `now` is absent while the rates are not known. */
+function Uses({ of: usage, now }: { of: Usage; now: ActivityFigures | undefined }): JSX.Element {
+  const { may } = useSession();
+  const info = useTenant();
+  const quota = { tokens: DEFAULT_TOKENS, ...usage.quota };
+  const tiles = (Object.keys(QUOTAS) as (keyof Quota)[]).map((field) => {
+    const { title, format } = QUOTAS[field];
+    const [used, limit] = [usedOf(field, usage, now), quota[field]];
+    return {
+      title,
+      figure: isRate(field) && now === undefined ? NONE : format(used),
+      detail:
+        limit === undefined ? (
+          <span class="gauge">no limit</span>
+        ) : (
+          <Gauge percent={100 * shareOf({ used, limit })} caption={`of ${format(limit)}`} />
+        ),
+      action: may.isAdmin && <EditQuota of={info} field={field} title={title} />,
+    };
+  });
+  return <Tiles of={tiles} />;
 }

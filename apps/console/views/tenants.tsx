@@ -1,57 +1,53 @@
 import type { JSX } from "preact";
-import { useState } from "preact/hooks";
-import type { Result, TenantInfo, Usage } from "../../../packages/wire/calls.ts";
-import { hasCode } from "../../../packages/wire/errors.ts";
-import type { Activity, TenantActivity } from "../../../packages/wire/interference.ts";
+import { type RankedTenant, type Ranking, type Result, TENANT_SORTS } from "../../../packages/wire/calls.ts";
+import { shareOf } from "../../../packages/wire/quota-use.ts";
 import { Created, Form, type FormFields, NumberField, TextField } from "../parts/form.tsx";
-import { getPage, PagedTable, type Paging, Search, type TablePage, usePaging } from "../parts/paging.tsx";
+import { PagedTable, usePaging } from "../parts/paging.tsx";
 import type { TableColumn } from "../parts/table.tsx";
-import { Card, Heading, TenantLink } from "../parts/text.tsx";
+import { Badge, Card, Chips, Heading, TenantLink } from "../parts/text.tsx";
+import { linkWith, navigate, useParam } from "../state/address.ts";
 import { path } from "../state/api.ts";
-import { bytes, NONE } from "../state/format.ts";
-import { type Get, usePolled } from "../state/polling.ts";
+import { bytes, plural } from "../state/format.ts";
+import { usePolled } from "../state/polling.ts";
+import { QUOTAS } from "../state/quotas.ts";
 import { useSession } from "../state/session.ts";
-import { Gauge, percentOf, quotaUsesOf, rateColumns } from "./rates.tsx";
-
-interface TenantRow {
-  name: string;
-  activity: TenantActivity | undefined;
-  /** `undefined` while the tenant's log is unavailable, which must not hide the tenants of other logs. */
-  usage: Usage | undefined;
-}
+import { Gauge, rateColumns } from "./rates.tsx";
 
 const MIB = 1024 * 1024;
-const nameOf = ({ name }: { name: string }): string => name;
+const SORTS: Record<(typeof TENANT_SORTS)[number], string> = { name: "Name", load: "Load", quota: "Fullest quota" };
 
-const COLUMNS: TableColumn<TenantRow>[] = [
+export const TENANT_COLUMNS: TableColumn<RankedTenant>[] = [
   { title: "Tenant", cell: ({ name }) => <TenantLink tenant={name} /> },
-  ...rateColumns<TenantRow>(({ activity }) => activity),
-  { title: "Stored", kind: "figure", cell: ({ usage }) => (usage ? bytes(usage.storedBytes) : NONE) },
+  { title: "State", cell: (row) => <State of={row} /> },
   { title: "Fullest quota", kind: "unbroken", cell: (row) => <FullestQuota of={row} /> },
+  ...rateColumns<RankedTenant>(({ activity }) => activity),
+  { title: "Stored", kind: "figure", cell: ({ storedBytes }) => bytes(storedBytes) },
 ];
 
 export function TenantsView(): JSX.Element {
-  const { api } = useSession();
   const paging = usePaging();
-  const [isActiveOnly, setIsActiveOnly] = useState(false);
-  const list = usePolled((get) => loadPage(get, paging, isActiveOnly), [paging.query, isActiveOnly]);
-  const none = isActiveOnly ? "No tenant is active now." : "No tenants yet. Create the first one below.";
-  const empty = paging.query.prefix ? "No tenant here has a name that starts that way." : none;
+  const [search, setSearch] = useParam("search", "replace");
+  const [[askedSort], [active]] = [useParam("sort"), useParam("active")];
+  const isActiveOnly = active !== "";
+  const sort = isActiveOnly ? "load" : (TENANT_SORTS.find((each) => each === askedSort) ?? "name");
+  const { after, limit } = paging.query;
+  const list = usePolled(
+    async (get) => {
+      const { tenants, next, ...rest } = await get<Ranking>("usage", { search, sort, after, limit });
+      // By load, the idle ones come last.
+      const rows = tenants.filter(({ activity }) => !isActiveOnly || activity !== undefined);
+      return { rows, next: rows.length === tenants.length ? next : undefined, ...rest };
+    },
+    [search, sort, after, isActiveOnly],
+  );
+  const { total, absent = [] } = list.value ?? {};
+  const arrange = (changes: { sort?: string; active?: string }): void =>
+    navigate(linkWith({ sort: undefined, active: undefined, after: undefined, ...changes }));
 
-  async function create(fields: FormFields): Promise<JSX.Element> {
-    const quota = { appendBytesPerSecond: fields.whole("rate", MIB), storedBytes: fields.whole("stored", MIB) };
-    const weight = fields.text("weight");
-    const tenant = await api.send<Result<"tenant.create">>("PUT", path`tenants/${fields.text("name")!}`, {
-      weight: weight && Number(weight),
-      quota: Object.values(quota).some((limit) => limit !== undefined) ? quota : undefined,
-    });
-    list.refresh();
-    return <Created {...tenant} />;
-  }
-
-  function toggle(): void {
-    setIsActiveOnly(!isActiveOnly);
-    paging.go([]);
+  function whyEmpty(): string {
+    if (total !== 0) return isActiveOnly ? "No tenant is active now." : "There are no more tenants.";
+    if (absent.length > 0) return "No tenant can be listed now.";
+    return search.trim() === "" ? "No tenants yet. Create the first one below." : "No tenant has that in its name.";
   }
 
   return (
@@ -59,57 +55,86 @@ export function TenantsView(): JSX.Element {
       <Heading title="Tenants">Rates and latency over the last seconds, and how near each is to its quota.</Heading>
       <div class="card">
         <div class="fields" role="search">
-          <Search paging={paging} />
+          <label class="field">
+            Name starts with, or contains
+            <input
+              type="search"
+              dir="auto"
+              autocapitalize="off"
+              value={search}
+              onInput={(event) => setSearch(event.currentTarget.value)}
+            />
+          </label>
+          <label class="field">
+            Sort by
+            <select value={sort} onChange={(event) => arrange({ sort: event.currentTarget.value })}>
+              {TENANT_SORTS.map((each) => (
+                <option value={each}>{SORTS[each]}</option>
+              ))}
+            </select>
+          </label>
           <label class="choice">
-            <input type="checkbox" checked={isActiveOnly} onChange={toggle} />
+            <input
+              type="checkbox"
+              checked={isActiveOnly}
+              onChange={() => arrange(isActiveOnly ? {} : { active: "1" })}
+            />
             Only active ones, busiest first
           </label>
+          {total !== undefined && !isActiveOnly && <span class="choice hint total">{plural(total, "tenant")}</span>}
         </div>
-        <PagedTable label="Tenants" from={list} paging={paging} columns={COLUMNS} keyOf={nameOf} empty={empty} />
+        {absent.length > 0 && (
+          <p role="alert" class="notice bad">
+            These logs do not answer, so their tenants are left out: <Chips of={absent} />
+          </p>
+        )}
+        <PagedTable
+          label="Tenants"
+          from={list}
+          paging={paging}
+          columns={TENANT_COLUMNS}
+          keyOf={({ name }) => name}
+          empty={whyEmpty()}
+        />
       </div>
-      <Card title="New tenant">
-        <Form action="Create tenant" submit={create}>
-          <TextField label="Name" name="name" required />
-          <NumberField label="Weight" name="weight" placeholder="1" />
-          <NumberField label="Append quota, MiB/s" name="rate" placeholder="the default" />
-          <NumberField label="Storage quota, MiB" name="stored" placeholder="the default" />
-        </Form>
-      </Card>
+      <NewTenant />
     </>
   );
 }
 
-/** Fetches usage only for the tenants on this page. */
-async function loadPage(get: Get, { query }: Paging, isActiveOnly: boolean): Promise<TablePage<TenantRow>> {
-  const { tenants: active } = await get<Activity>("activity");
-  const { rows: names, next } = isActiveOnly ? activeNames(active, query) : await listedNames(get, query);
-  const rows = names.map(async (name) => ({
-    name,
-    activity: active.find(({ tenant }) => tenant === name),
-    usage: await get<Usage>(path`tenants/${name}/usage`).catch((error: unknown) => {
-      if (!hasCode(error, "not_found", "unavailable")) throw error;
-      return undefined;
-    }),
-  }));
-  return { rows: await Promise.all(rows), next };
+function NewTenant(): JSX.Element {
+  const { api } = useSession();
+
+  async function create(fields: FormFields): Promise<JSX.Element> {
+    const quota = { appendBytesPerSecond: fields.whole("rate", MIB), storedBytes: fields.whole("stored", MIB) };
+    const weight = fields.text("weight");
+    const tenant = await api.send<Result<"tenant.create">>("PUT", path`tenants/${fields.name("name")}`, {
+      weight: weight && Number(weight),
+      quota: Object.values(quota).some((limit) => limit !== undefined) ? quota : undefined,
+    });
+    return <Created {...tenant} />;
+  }
+
+  return (
+    <Card title="New tenant">
+      <Form action="Create tenant" submit={create}>
+        <TextField label="Name" name="name" required />
+        <NumberField label="Weight" name="weight" placeholder="1" />
+        <NumberField label="Append quota, MiB/s" name="rate" placeholder="the default" />
+        <NumberField label="Storage quota, MiB" name="stored" placeholder="the default" />
+      </Form>
+    </Card>
+  );
 }
 
-async function listedNames(get: Get, query: Paging["query"]): Promise<TablePage<string>> {
-  const { rows, next } = await getPage<TenantInfo>(get, "tenants", "tenants", query);
-  return { rows: rows.map(nameOf), next };
+function State({ of: { activity } }: { of: RankedTenant }): JSX.Element {
+  if (activity === undefined) return <span class="hint">idle</span>;
+  if (activity.refusedBy !== undefined) return <Badge tone="bad">refused</Badge>;
+  return activity.throttledSeconds > 0 ? <Badge tone="warn">throttled</Badge> : <>active</>;
 }
 
-/** The ranking keeps changing, so here `after` is a rank and not a name. */
-function activeNames(active: TenantActivity[], { prefix, after = "0", limit }: Paging["query"]): TablePage<string> {
-  const names = active.map(({ tenant }) => tenant).filter((name) => name.startsWith(prefix));
-  const end = Number(after) + limit;
-  return { rows: names.slice(Number(after), end), next: end < names.length ? String(end) : undefined };
-}
-
-function FullestQuota({ of: { usage, activity } }: { of: TenantRow }): JSX.Element {
-  const limited = usage === undefined ? [] : quotaUsesOf(usage, activity).filter(({ limit }) => limit !== undefined);
-  const [fullest] = limited.sort((a, b) => percentOf(b) - percentOf(a));
-  if (fullest === undefined) return <>{NONE}</>;
-  const percent = percentOf(fullest);
-  return <Gauge percent={percent} caption={`${fullest.title}: ${Math.round(percent)}%`} />;
+function FullestQuota({ of: { fullest } }: { of: RankedTenant }): JSX.Element {
+  if (fullest === undefined) return <span class="hint">no limit</span>;
+  const percent = 100 * shareOf(fullest);
+  return <Gauge percent={percent} caption={`${QUOTAS[fullest.quota].title}: ${Math.round(percent)}%`} />;
 }
