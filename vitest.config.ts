@@ -7,7 +7,7 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
  * A cluster's processes take each other for dead when they are starved, so these files run one at a time. Those that
  * are named mostly wait, and are slow to suspect a process, so they can share the machine.
  */
-const CLUSTER = "test/cluster/**/!(command|conformance|jetstream|placement|telemetry).test.ts";
+const CLUSTER = "test/cluster/**/!(command|conformance|console|jetstream|placement|telemetry).test.ts";
 
 /** The protocol's own suite allows half a second for some steps. It mostly waits, while the checks run at low priority. */
 const TIMED = "test/durable-streams/conformance-*.test.ts";
@@ -71,19 +71,27 @@ const ISOLATED = [
   "test/telemetry/sdk.test.ts",
 ];
 
-/** One more than the cores, since these often wait for a disk or a timer. */
-const SIDE_BY_SIDE = { maxWorkers: 3, sequence: { groupOrder: 3 } };
+/** Twice the cores, since these often wait for a disk or a timer. */
+const SIDE_BY_SIDE = { maxWorkers: 4, sequence: { groupOrder: 3 } };
 
-/** These start first, in this order, since a long file that started last would run alone. */
+/**
+ * These start first, in this order, since a long file that started last would run alone. Files that keep both cores
+ * busy alternate with folders that mostly wait, so that the machine is neither idle nor starved.
+ */
 const LONG = [
   "test/misbehaving/tenant",
+  "test/libraries/crashes",
+  "test/libraries/services/",
+  "test/libraries/queue/",
   "test/benchmarks/quick",
-  "test/package/",
+  "test/libraries/",
+  "test/cluster/console",
+  "test/forgetting/",
   "test/cluster/",
   "test/cli/",
-  "test/libraries/",
-  "test/libraries/streams/processor",
-  "test/forgetting/",
+  "test/console/",
+  "test/durable-streams/",
+  "test/package/",
   "test/verification/simulation/seeds",
   "test/verification/planted/",
   "test/verification/model/",
@@ -149,8 +157,11 @@ const BUILT_PRODUCT: Plugin = {
 
 const PRELOAD = `--require ${JSON.stringify(join(import.meta.dirname, "test/support/jit.cjs"))}`;
 
+const isBuilt = (mode: string): boolean => mode === "full" || mode === "quick";
+
 export default defineConfig(({ mode }) => ({
   test: {
+    globalSetup: isBuilt(mode) ? ["test/support/warm-start.ts"] : [],
     server: { deps: { external: [/\/dist\/(apps|packages)\//] } },
     env: { NODE_OPTIONS: `${process.env.NODE_OPTIONS ?? ""} ${PRELOAD}` },
     setupFiles: ["test/support/setup.ts"],
@@ -160,7 +171,7 @@ export default defineConfig(({ mode }) => ({
     sequence: { sequencer: LongFirst },
     projects: (mode === "quick" ? QUICK_PROJECTS : ALL_PROJECTS).map((project) => ({
       ...project,
-      plugins: mode === "full" || mode === "quick" ? [BUILT_PRODUCT] : [],
+      plugins: isBuilt(mode) ? [BUILT_PRODUCT] : [],
     })),
   },
 }));

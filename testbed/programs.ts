@@ -23,6 +23,7 @@ export const PROGRAMS = {
   strace: { debian: ["strace"], neededBy: "tests" },
   nginx: { debian: ["nginx"], neededBy: "tests" },
   curl: { debian: ["curl"], neededBy: "tests" },
+  python3: { debian: ["python3", "python3-minimal"], neededBy: "tests" },
   "nats-server": { debian: ["nats-server"], releases: ["forky", "trixie"], neededBy: "tests" },
   prometheus: { debian: ["prometheus"], neededBy: "tests" },
   promtool: { debian: ["prometheus"], neededBy: "tests" },

@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { CLI_MAIN } from "./checkout.ts";
 import { Child, type ChildOptions, type Exit } from "./child.ts";
+import { cliEntry } from "./cli.ts";
 import { scratchDir } from "./scratch.ts";
 
 export interface ServerOptions {
@@ -72,6 +73,8 @@ export async function startServer(options: ServerOptions = {}): Promise<Server> 
 }
 
 function launch({ data, port = 0, args = [], env, wrap = [] }: ServerOptions & { data: string }): Child {
-  const [command, ...rest] = [...wrap, process.execPath, CLI_MAIN, "serve", "--data", data, "--port", `${port}`];
+  // A wrapper may count or limit the files that the server writes.
+  const entry = wrap.length > 0 ? CLI_MAIN : cliEntry({ env });
+  const [command, ...rest] = [...wrap, process.execPath, entry, "serve", "--data", data, "--port", `${port}`];
   return new Child(command, [...rest, ...args], { env });
 }

@@ -3,13 +3,25 @@ import { queue } from "weftlog/queue";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { compare } from "../harness/contest.ts";
 import { startPeer } from "../harness/peer.ts";
-import type { Report, Settings } from "../harness/scenario.ts";
+import { chosenCases, joinReports, type Report, type Settings } from "../harness/scenario.ts";
 import { startTenant } from "../systems/weftlog.ts";
 import { type Job, queueSide, type QueueSystem } from "../workloads/messages.ts";
+import { measureQueueRoutes } from "../workloads/queue-routes.ts";
 
-export const summary: string = "messages pushed, handled and acknowledged, against BullMQ on Redis";
+export const summary: string = "messages pushed, handled and acknowledged, against BullMQ on Redis, and over HTTP";
 
-export async function run({ quick, disk }: Settings): Promise<Report> {
+const CASES = {
+  bullmq: againstBullMq,
+  http: (settings: Settings) => measureQueueRoutes(scratchDir(settings.disk), settings),
+};
+
+export async function run(settings: Settings): Promise<Report> {
+  const reports: Report[] = [];
+  for (const measure of chosenCases(CASES, settings)) reports.push(await measure(settings));
+  return joinReports(reports);
+}
+
+async function againstBullMq({ quick, disk }: Settings): Promise<Report> {
   const theirs = await startPeer("bullmq", scratchDir(disk), quick);
   const ours = queueSide(queuesOf(await startTenant(scratchDir(disk))), quick);
   return compare({ unit: "Messages", ours, theirs, least: 2, loneMost: 3, quick });

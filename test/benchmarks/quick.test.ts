@@ -1,14 +1,13 @@
 import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { ROOT } from "../../testbed/checkout.ts";
-import { run, succeed } from "../../testbed/child.ts";
+import { type Outcome, run } from "../../testbed/child.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 
 const BENCH = ["--import", "tsx", "benchmarks/main.ts"];
 
-// A scenario fails by itself if what it reads back is not what it wrote. Its speed is not judged here.
-test.each([
+const SCENARIOS = [
   "tenants",
   "append",
   "latency",
@@ -21,9 +20,24 @@ test.each([
   "idle",
   "stalls",
   "services",
-])("a quick run of %s gives figures", async (name) => {
-  const args = [...BENCH, name, "--quick", "--disk", scratchDir()];
-  const output = await succeed(process.execPath, args, { cwd: ROOT, group: true });
+];
+
+let outcome: Outcome;
+
+// In one process, as `npm run bench` runs them, since loading the harness costs as much as a short scenario.
+beforeAll(async () => {
+  const args = [...BENCH, ...SCENARIOS, "--quick", "--disk", scratchDir()];
+  outcome = await run(process.execPath, args, { cwd: ROOT, group: true });
+}, 600_000);
+
+// A scenario fails by itself if what it reads back is not what it wrote. Its speed is not judged here.
+test("a quick run succeeds", () => {
+  expect(outcome.code, outcome.stdout.slice(-2000) + outcome.stderr).toBe(0);
+});
+
+test.each(SCENARIOS)("a quick run of %s gives figures", (name) => {
+  const output = outcome.stdout.split(/^## /m).find((section) => section.startsWith(`${name}: `)) ?? "";
+  expect(output).toContain("Saved in ");
   const path = join(ROOT, /^Saved in (.+)$/m.exec(output)![1]!);
   const saved = JSON.parse(readFileSync(path, "utf8"));
   rmSync(path);

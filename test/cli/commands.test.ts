@@ -1,5 +1,6 @@
 import { beforeAll, expect, test } from "vitest";
 import { connect } from "../../packages/sdk/index.ts";
+import { functions } from "../../packages/sdk/libraries/functions/index.ts";
 import { CLI_MAIN } from "../../testbed/checkout.ts";
 import { run } from "../../testbed/child.ts";
 import { runCli } from "../../testbed/cli.ts";
@@ -35,6 +36,32 @@ test("a refusal exits with 1 and names its code, and a lost server with 3", asyn
 test("status", async () => {
   expect(await cli.json(["status"])).toMatchObject({ mode: "embedded" });
   expect(await cli.ok(["status"])).toMatch(/mode +embedded[^]*SHARD/);
+});
+
+test("functions", async () => {
+  await using client = await connect({ url: server.url, token: server.token });
+  const app = functions(client.tenant("acme"), "orders");
+  let isBroken = true;
+  const pay = () => (isBroken ? Promise.reject(new Error("no \u001b[2Jfunds")) : "paid");
+  await app.serve(
+    { order: async (input, call) => [input, await call.step("pay", pay), await call.waitFor("go")] },
+    { retry: { attempts: 1 } },
+  );
+  const line = (text) => words(`function ${text} --tenant acme --app orders`);
+  const started = await cli.run(line("start order --id a --input null --wait"));
+  expect(started).toMatchObject({ code: 1, stderr: expect.stringContaining("Error: no \\u001b[2Jfunds") });
+  const shown = await cli.ok(line("show a"));
+  expect(shown).toMatch(/state +failed[^]*step +pay +failed/);
+  expect(shown).not.toContain("\u001b");
+  isBroken = false;
+  await cli.ok(line("retry a"));
+  await cli.ok(line("signal a go --value [1]"));
+  expect(await app.result("a")).toEqual([null, "paid", [1]]);
+  await app.start("ordre", null, { id: "b" });
+  expect(await cli.ok(line("list"))).toMatch(/b +ordre +pending .* a worker that serves "ordre"\na +order +succeeded/);
+  expect(await cli.json(line("list --stuck"))).toEqual({ invocations: [] });
+  expect(await cli.json(line("cancel b"))).toMatchObject({ state: "cancelled" });
+  expect(await cli.ok(words("function apps --tenant acme"))).toMatch(/orders +order,ordre/);
 });
 
 test("tenants", async () => {
@@ -107,6 +134,9 @@ test("append and read keep every digit, and print what HTTP gives", async () => 
   expect(await cli.records([...target, "--tag", "t", "--since", "1h"])).toEqual([records[0]]);
   expect(await cli.records([...target, "--after", `${records[0]!.seq}`, "--limit", "1"])).toEqual([records[1]]);
   expect(await cli.records([...target, "--backward"])).toEqual(records.toReversed());
+  expect(await cli.records([...target, "--key", records[0]!.key, "--backward"])).toEqual([records[0]]);
+  expect(await cli.records([...target, "--key", records[0]!.key, "--follow", "--limit", "1"])).toEqual([records[0]]);
+  expect(await cli.records([...target, "--key", "nobody"])).toEqual([]);
 });
 
 test("read --all-tenants prints each record with its tenant, and refuses options that do not go together", async () => {

@@ -25,7 +25,9 @@ test("groups and processors are listed, shown, rewound and deleted", async () =>
   expect(await cli.ok(words("group list --tenant acme"))).toMatch(/^NAME .*\naudit +\* .*\nbilling +orders +- +2 /);
   expect(await cli.json(inOrders("processor list"))).toMatchObject({ processors: [{ name: "totals" }] });
   expect(await cli.json(inOrders(`group rewind billing --after ${first}`))).toEqual({ cursor: first });
-  expect(await cli.ok(inOrders("group show billing"))).toMatch(/^lag +2\n\nNo members[^]*^PARTITION +CURSOR/m);
+  expect(await cli.ok(inOrders("group show billing"))).toMatch(
+    /^health +stalled; the lag is \d+ s old\nlag +2\n\nNo members[^]*^PARTITION +CURSOR/m,
+  );
   await cli.ok(inOrders("group rewind billing --since 1h"));
   expect(await cli.json(inOrders("group show billing"))).toEqual({ ...(await billing.describe()), lag: 3 });
   expect(await cli.run(inOrders("group rewind billing"))).toMatchObject({ code: 2, stdout: "" });

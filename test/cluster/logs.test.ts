@@ -37,6 +37,10 @@ async function booksOn(log, name) {
   return { tenant, books: clients.map((client) => client.tenant(tenant.name).book("book")) };
 }
 
+async function adminGet(url, route) {
+  return (await fetch(`${url}/v1/${route}`, { headers: { authorization: `Bearer ${cluster.token}` } })).json();
+}
+
 test("a log that was added under load has a leader and a shard, as every gateway says", async () => {
   for (const client of clients) {
     const { logs, shards } = await client.status();
@@ -58,6 +62,24 @@ test("each gateway's metrics have a service's lag on both logs, whichever it ind
   const lag = 'weftlog_service_lag{kind="group",name="billing",book="book",tenant_prefix="watched-"} 2\n';
   const hasLag = async (url) => (await (await fetch(`${url}/metrics`, { headers })).text()).includes(lag);
   await Promise.all(cluster.urls.map((url) => until(`the lag at ${url}`, () => hasLag(url), undefined, 100)));
+});
+
+test("each gateway ranks the tenants of both logs, and sums all gateways' history", async () => {
+  for (const [log, books] of [
+    ["main", 4],
+    ["second", 2],
+  ]) {
+    const ranked = await booksOn(log, "ranked");
+    await ranked.tenant.update({ quota: { books } });
+    await ranked.books[log === "main" ? 1 : 2].append({ data: 1 });
+  }
+  for (const url of cluster.urls) {
+    const { tenants, total } = await adminGet(url, "usage?search=ranked&sort=quota");
+    expect([total, ...tenants.map(({ name }) => name)]).toEqual([2, "ranked-second", "ranked-main"]);
+    expect((await adminGet(url, "activity/history")).tenants).toEqual(
+      expect.arrayContaining(["ranked-main", "ranked-second"]),
+    );
+  }
 });
 
 test("tenants are spread over the logs, or put on one by name", async () => {
@@ -264,6 +286,10 @@ test("a service token that was revoked while no gateway indexed a log ends there
   const tenant = await clients[1].tenant("missed").create({ log: "second" });
   const { id, token } = await clients[1].tokens.create();
   await indexer.kill();
+  expect(await adminGet(cluster.member("gateway-2").url, "usage?search=ranked")).toMatchObject({
+    tenants: [{ name: "ranked-main" }],
+    absent: ["second"],
+  });
   await expect(clients[1].tokens.delete(id)).rejects.toMatchObject({ code: "outcome_unknown" });
   await expect(clients[1].tokens.get(id)).rejects.toMatchObject({ code: "not_found" });
   await expect(clients[1].tokens.delete(id)).rejects.toMatchObject({ code: "outcome_unknown" });

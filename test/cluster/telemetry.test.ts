@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { parseEnv } from "node:util";
 import { trace } from "@opentelemetry/api";
 import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-http";
 import { BasicTracerProvider, SimpleSpanProcessor } from "@opentelemetry/sdk-trace-base";
@@ -45,6 +46,17 @@ test("one trace crosses a cluster's processes, its consumer links to it, and eve
   await firstValueFrom(orders.consume({ after: first - 1 }, () => {}));
   await client.close();
 
+  const natsEnv = parseEnv(readFileSync(join(data, "nats.env"), "utf8"));
+  const forwarder = startCli(["gateway", "--data", scratchDir(), ...words("--port 0 --name front --logs another")], {
+    env: { ...env, ...natsEnv },
+  });
+  const [, frontUrl] = await forwarder.printed(LISTENING);
+  const readTrace = "4".repeat(32);
+  const headers = { authorization: `Bearer ${TOKEN}`, traceparent: `00-${readTrace}-${"2".repeat(16)}-01` };
+  for (const path of ["records", "tail"]) {
+    await until(path, async () => (await fetch(`${frontUrl}/v1/tenants/acme/books/orders/${path}`, { headers })).ok);
+  }
+
   const { processes } = JSON.parse(readFileSync(join(data, "cluster.json"), "utf8")) as { processes: ClusterProcess[] };
   const scraped = async (role: string) => {
     const urls = processes.filter((each) => each.role === role).map(({ metrics }) => metrics!);
@@ -59,6 +71,7 @@ test("one trace crosses a cluster's processes, its consumer links to it, and eve
   expect(orderers.match(/(?<=^weftlog_orderer_leads.* )\d/gm)?.toSorted()).toEqual(["0", "1"]);
   expect(orderers).toContain('weftlog_servers{log="main",role="storage",state="up"} 2\n');
 
+  forwarder.destroy();
   cluster.process.kill("SIGTERM");
   expect((await cluster.exited).code).toBe(0);
   const { spans, metrics } = collector;
@@ -82,6 +95,10 @@ test("one trace crosses a cluster's processes, its consumer links to it, and eve
     "  store in weftlog-storage",
     "  store in weftlog-storage",
   ]);
+  const forwarded = spans.filter(({ traceId, name }) => traceId === readTrace && name !== "turn");
+  expect(
+    new Set(forwarded.map(({ name, resource }) => `${name} in ${String(resource["service.instance.id"])}`)),
+  ).toEqual(new Set(["read in gateway-1", "book.tail in gateway-1", "barrier in gateway-1"]));
   const processed = await until("the consumer's span", () => ofRecord("process orders"));
   expect(processed.links).toMatchObject([{ traceId: sent.traceId, spanId: sent.spanId }]);
   const sendersOf = (name: string) =>

@@ -104,12 +104,20 @@ describe.each(FORMATS)("the libraries' work in format %i", (format) => {
   test("functions wake, repeat only the steps that were under way, and pass on an expired lock", async () => {
     const tenant = await tenantOf("functions");
     const [app, keys] = [programs.app(tenant), {}];
+    const listed = async (state) => (await collect(app.list({ state }))).map(({ id }) => id);
+    expect(await listed("pending")).toEqual(expect.arrayContaining(["due", "asleep", "parent", "holder", "waiter"]));
+    expect((await app.status("asleep")).waitingFor).toMatchObject([{ kind: "sleep" }]);
+    expect(await app.history("succeeded")).toMatchObject([{ result: "then" }, { kind: "sleep" }, { result: "then" }]);
     await programs.serveApp(tenant, (name, key) => {
       keys[name] = key;
       return "now";
     });
     expect(await app.result("succeeded")).toEqual(["then", "then"]);
     await expect(app.result("failed")).rejects.toThrow("declined");
+    const { finishedAt } = await app.status("failed");
+    await app.retry("failed");
+    await expect(app.result("failed")).rejects.toThrow("declined");
+    expect((await app.status("failed")).finishedAt).not.toBe(finishedAt);
     expect(await app.result("due")).toEqual(["then", "now"]);
     expect(await app.result("parent")).toEqual([4, "declined", [400, "now"]]);
     const [holder, waiter] = [await app.result("holder"), await app.result("waiter")];

@@ -85,3 +85,35 @@ test("a read across a tenant has hidden books only on request, and only within t
   expect(await booksIn("?hidden=true")).toEqual([book]);
   expect(await booksIn("?hidden=true", { bookPrefix: "shop" })).toEqual([]);
 });
+
+test("a merge changes single limits, so changes that race all hold, and gives a token no more rights", async () => {
+  const tenant = await gateway.tenant();
+  const path = `/v1/tenants/${tenant.name}`;
+  await gateway.must("PATCH", path, { quota: { books: 5, tags: 6, tokens: 7 }, retention: { seconds: 3600 } });
+  const merges = [{ quota: { books: 50 } }, { quota: { tags: null } }, { retention: { bytes: 9000 } }];
+  await Promise.all(merges.map((merge) => gateway.must("PATCH", path, { merge })));
+  const { quota, retention } = await gateway.must("GET", path);
+  expect([quota, retention]).toEqual([
+    { books: 50, tokens: 7 },
+    { seconds: 3600, bytes: 9000 },
+  ]);
+
+  const { token } = await tenant.token();
+  expectProblem(await gateway.ask("PATCH", path, { token, body: { merge: merges[0] } }), "forbidden");
+  expectProblem(await gateway.ask("PATCH", tenant.book, { body: { merge: merges[0] } }), "invalid");
+  const negative = { merge: { quota: { books: -1 } } };
+  expectProblem(await gateway.ask("PATCH", path, { body: negative }), "invalid", { field: "merge.quota.books" });
+
+  await tenant.append({ data: "x".repeat(100) }, { data: 1 });
+  const book = await gateway.must("PATCH", tenant.book, { merge: { retention: { bytes: 50 } } });
+  expect(book.retention).toEqual({ seconds: 3600, bytes: 50 });
+  await expect.poll(() => tenant.data(), { timeout: 60_000 }).toEqual([1]);
+});
+
+test("a read takes a key", async () => {
+  const tenant = await gateway.tenant();
+  await tenant.append({ data: 1, key: "a b+c" }, { data: 2, key: "a" }, { data: 3 }, { data: 4, key: "a b+c" });
+  const { records } = await gateway.must("GET", `${tenant.book}/records?key=a+b%2Bc&direction=backward`);
+  expect(records.map(({ data }) => data)).toEqual([4, 1]);
+  expectProblem(await gateway.ask("GET", `${tenant.book}/records?key=`), "invalid", { field: "key" });
+});

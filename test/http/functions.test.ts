@@ -102,3 +102,53 @@ test("a caller that leaves stops waiting, and its invocation stays", async () =>
   await until("the wait to end", () => gateway.tap.waiting === 0);
   expect(await gateway.must("GET", at("reserve", "7"))).toMatchObject({ state: "pending" });
 });
+
+test("successive requests append under one producer, also after the tenant was made anew", async () => {
+  const { at, path } = await agency();
+  for (let round = 0; round < 2; round++) {
+    for (let id = 0; id < 5; id++) await gateway.must("PUT", at("reserve", `${id}`));
+    expect((await gateway.must("GET", `${path}/usage`)).producers).toBe(1);
+    await gateway.must("DELETE", path);
+    await gateway.must("PUT", path);
+  }
+});
+
+test("invocations are listed, signalled once for a key, and steered only with the right function and scope", async () => {
+  const { app, at, path } = await agency();
+  await app.serve({ trip: (_, call) => Promise.all([call.waitFor("go"), call.waitFor("go")]) });
+  for (const id of ["a", "b", "c"]) await gateway.must("PUT", at("trip", id));
+  const list = (query) => gateway.must("GET", `${path}/functions/travel/invocations?${query}`);
+  const first = await list("state=pending&limit=2");
+  expect([first.invocations, (await list(`after=${first.next}`)).invocations]).toMatchObject([
+    [{ id: "c" }, { id: "b" }],
+    [{ id: "a" }],
+  ]);
+  expect(await Promise.all(["id=a&state=failed", "id=a&stuck=true", "stuck=true", "id=a"].map(list))).toMatchObject([
+    { invocations: [] },
+    { invocations: [] },
+    { invocations: [] },
+    { invocations: [{ id: "a" }] },
+  ]);
+  expect(await gateway.must("GET", `${path}/functions`)).toEqual({ apps: [{ name: "travel", functions: ["trip"] }] });
+
+  const signal = (value, key) =>
+    gateway.ask("POST", `${at("trip", "a")}/signals/go`, { body: { value }, headers: { "idempotency-key": key } });
+  for (const [value, key] of [
+    [1, "k"],
+    [1, '"k"'],
+    [2, "l"],
+  ])
+    expect((await signal(value, key)).status).toBe(200);
+  expect(await app.result("a")).toEqual([1, 2]);
+  expectProblem(await signal(3, "m"), "condition_failed");
+  expectProblem(await gateway.ask("POST", `${at("trip", "a")}/retry`), "condition_failed");
+
+  const { token } = await gateway.must("POST", `${path}/tokens`, { scopes: ["read"] });
+  expectProblem(await gateway.ask("POST", `${at("trip", "b")}/cancel`, { token }), "forbidden");
+  expectProblem(await gateway.ask("POST", `${at("other", "b")}/cancel`), "not_found");
+  const history = await gateway.ask("GET", `${at("trip", "b")}/history`, { token });
+  expect(history.body).toMatchObject({ state: "pending" });
+  expect(history.body.cancelling).toBeUndefined();
+  await gateway.must("POST", `${at("trip", "b")}/cancel`);
+  expect(await gateway.must("GET", `${at("trip", "b")}?wait=100`)).toMatchObject({ state: "cancelled" });
+});

@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { LOG_READ_QUERY, READ_QUERY } from "../../apps/gateway/http/read-query.ts";
 import { CALL_ROUTES } from "../../apps/gateway/http/routes/calls.ts";
 import { LIBRARY_ROUTES } from "../../apps/gateway/http/routes/libraries.ts";
+import { QUEUE_ROUTES } from "../../apps/gateway/http/routes/queues.ts";
 import { SERVICE_ROUTES } from "../../apps/gateway/http/routes/services.ts";
 import { ERROR_STATUS } from "../../packages/wire/errors.ts";
 import { Child } from "../../testbed/child.ts";
@@ -18,7 +19,7 @@ test("the reference lists every error code with its status, and no other", () =>
 });
 
 test("the reference lists every JSON route, and every parameter of a read", () => {
-  for (const { method, path } of [...CALL_ROUTES, ...LIBRARY_ROUTES, ...SERVICE_ROUTES]) {
+  for (const { method, path } of [...CALL_ROUTES, ...LIBRARY_ROUTES, ...QUEUE_ROUTES, ...SERVICE_ROUTES]) {
     const short = path
       .replace("/v1/tenants/:tenant", "T")
       .replace("T/books/:book", "B")

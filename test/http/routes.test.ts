@@ -2,6 +2,7 @@ import { firstValueFrom } from "rxjs";
 import { Value } from "typebox/value";
 import { beforeAll, expect, test } from "vitest";
 import { localClient } from "../../apps/gateway/socket/local-client.ts";
+import { functions } from "../../packages/sdk/libraries/functions/index.ts";
 import { consumerGroup, processor } from "../../packages/sdk/libraries/streams/index.ts";
 import { hashText, partitionOfHash } from "../../packages/wire/partition.ts";
 import { succeed } from "../../testbed/child.ts";
@@ -22,6 +23,14 @@ async function makeConsumers(book: string | undefined) {
   return "c";
 }
 
+async function makeFailure(name: string) {
+  await using client = await localClient(gateway.service, gateway.admin);
+  const app = functions(client.tenant("described"), "app");
+  await app.serve({ [name]: () => Promise.reject(new Error("no")) });
+  await expect(app.invoke(name, null, { id: "failed" })).rejects.toThrow("no");
+  return "failed";
+}
+
 async function makeService(name: string) {
   await using client = await localClient(gateway.service, gateway.admin);
   await consumerGroup(client.allTenants(), name).create();
@@ -33,6 +42,7 @@ test("every described operation works, and takes and gives what /openapi.json sa
   Object.assign(names, { seq: "1", name: "view", app: "app", kind: "group" });
   const T = "/v1/tenants/{tenant}";
   const B = `${T}/books/{book}`;
+  const Q = `${T}/queues/{name}`;
   const INVOCATION = `${T}/functions/{app}/{name}/invocations/{id}`;
   const record = { data: { a: 1 }, tags: ["t"], key: "k", headers: { h: "v" } };
   const steps: [method: string, path: string, status: number, body?: object][] = [
@@ -42,6 +52,7 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ["get", "/v1/cluster", 200],
     ["get", "/v1/interference", 200],
     ["get", "/v1/activity", 200],
+    ["get", "/v1/activity/history", 200],
     ["post", "/v1/reclaim", 200],
     ["post", "/v1/clock", 200, { ignore: true }],
     ["get", "/v1/shards", 200],
@@ -58,6 +69,9 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ["patch", T, 200, { weight: null }],
     ["get", T, 200],
     ["get", `${T}/usage`, 200],
+    ["get", `${T}/access`, 200],
+    ["get", `${T}/activity`, 200],
+    ["get", "/v1/usage", 200],
     ["patch", "/v1/defaults", 200, { quota: null }],
     ["get", "/v1/defaults", 200],
     ["get", "/v1/tenants", 200],
@@ -85,9 +99,39 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ]),
     ["get", "/v1/services", 200],
     ["get", "/v1/services/{kind}/{name}", 200],
+    ["post", "/v1/services/group/{name}/rewind", 200, { after: 0 }],
     ["put", INVOCATION, 201, { input: 1 }],
     ["post", INVOCATION, 200, { input: 1 }],
     ["get", INVOCATION, 200],
+    ...Object.entries({
+      [`${T}/functions/{app}/schedules`]: { function: "f", input: 1 },
+      [`${T}/queues/{name}/schedules`]: { data: 1, key: "k" },
+    }).flatMap(([path, job]): typeof steps => [
+      ["put", `${path}/{schedule}`, 201, { cron: "30 2 * * *", ...job }],
+      ["put", `${path}/{schedule}`, 200, { cron: "30 2 * * *", timeZone: "Asia/Tokyo", missed: "all", ...job }],
+      ["get", path, 200],
+      ["get", `${path}/{schedule}`, 200],
+      ["delete", `${path}/{schedule}`, 200],
+    ]),
+    ["delete", Q, 200],
+    ["put", Q, 201, { partitions: 2, maxAttempts: null, visibilityMs: 60_000 }],
+    ["post", `${Q}/messages`, 200, { data: 1, key: "k", delayMs: 0 }],
+    ["get", `${T}/queues`, 200],
+    ["get", Q, 200],
+    ["post", `${Q}/pops`, 200, { count: 2, waitMs: 1000, visibilityMs: 1000 }],
+    ["post", `${Q}/extensions`, 200, { receipts: ["r"], visibilityMs: 1 }],
+    ["post", `${Q}/releases`, 200, { receipts: ["r"] }],
+    ["post", `${Q}/nacks`, 200, { receipts: ["r"], delayMs: 1, error: { name: "E", message: "m", stack: "s" } }],
+    ["post", `${Q}/acks`, 200, { receipts: ["r"] }],
+    ["get", `${Q}/dead-letters`, 200],
+    ["post", `${Q}/dead-letters/redrive`, 200, { ids: [1] }],
+    ["post", `${Q}/dead-letters/discard`, 200],
+    ["post", `${INVOCATION}/signals/{signal}`, 200, { value: 1 }],
+    ["get", `${INVOCATION}/history`, 200],
+    ["get", `${T}/functions`, 200],
+    ["get", `${T}/functions/{app}/invocations`, 200],
+    ["post", `${INVOCATION}/cancel`, 200, { force: true }],
+    ["post", `${INVOCATION}/retry`, 200],
     ["post", `${B}/trim`, 200, { through: 1 }],
     ["post", `${T}/tokens`, 201, { scopes: ["read"], bookPrefix: "b", expiresAt: "2999-01-01T00:00:00Z" }],
     ["get", `${T}/tokens`, 200],
@@ -102,8 +146,10 @@ test("every described operation works, and takes and gives what /openapi.json sa
   ];
   for (const [method, path, status, body] of steps) {
     const { requestBody, responses } = paths[path][method];
-    if (path.endsWith("/rewind")) names.name = await makeConsumers(path.startsWith(B) ? names.book : undefined);
+    if (path.endsWith("groups/{name}/rewind"))
+      names.name = await makeConsumers(path.startsWith(B) ? names.book : undefined);
     if (path === "/v1/services") await makeService(names.name!);
+    if (path.endsWith("/retry")) names.id = await makeFailure(names.name!);
     if (path.endsWith("{log}/records")) names.log = "main";
     const filled = path.replaceAll(/\{(\w+)\}/g, (_, name: string) => names[name] ?? "first");
     const reply = await gateway.ask(method.toUpperCase(), filled, { body });
@@ -111,7 +157,8 @@ test("every described operation works, and takes and gives what /openapi.json sa
     if (body) expect(Value.Errors(requestBody.content["application/json"].schema, body)).toEqual([]);
     if (status === 400) expectProblem(reply, "invalid", { detail: expect.stringContaining("needs a cluster") });
     else expect(Value.Errors(responses[status].content["application/json"].schema, reply.body), path).toEqual([]);
-    if (path.startsWith(`${T}/`)) expect(reply.headers.get("weftlog-position"), path).toMatch(/^\d+$/);
+    if (path.startsWith(`${T}/`) && !path.endsWith("/activity"))
+      expect(reply.headers.get("weftlog-position"), path).toMatch(/^\d+$/);
     if (path.endsWith("/tokens") && method === "post") names.id = reply.body.id;
   }
   const described = Object.keys(paths).flatMap((path) => Object.keys(paths[path]).map((key) => `${key} ${path}`));

@@ -76,6 +76,32 @@ test.each(["scan", "flood", "large"])("among 50 tenants the culprit is ranked fi
   expect(JSON.stringify([await pairs(), await admin.activity()])).not.toContain(`"${name}"`);
 });
 
+test("a read's span shows its fetch and whom it waited behind, and its reply does not", async () => {
+  const noisy = await newBook(admin, "noisy-reader");
+  const cold = await newBook(admin, "cold");
+  // This is too large to be cached as it is written, and each read below asks for another of its records.
+  let { first: after } = await cold.append(Array(2000).fill({ data: new Uint8Array(100) }));
+  await fill(noisy, 4);
+  const { stop } = await NOISES.scan(noisy);
+  const traceId = "3".repeat(32);
+  const headers = { authorization: `Bearer ${server.token}`, traceparent: `00-${traceId}-${"2".repeat(16)}-01` };
+  const ofTrace = () => collector.spans.filter((span) => span.traceId === traceId);
+  const read = await until("a read that waited", async () => {
+    const reply = await fetch(`${server.url}/v1/tenants/cold/books/events/records?limit=1&after=${after++}`, {
+      headers,
+    });
+    expect(JSON.stringify([...reply.headers, await reply.text()])).not.toContain("noisy");
+    return ofTrace().find(
+      ({ attributes }) => attributes["weftlog.culprit"] === "noisy-reader" && attributes["weftlog.read.fetch.ms"],
+    );
+  });
+  await stop();
+  expect(read).toMatchObject({ name: "read", attributes: { "weftlog.tenant": "cold" } });
+  const fetched = ofTrace().find(({ name, parentSpanId }) => name === "fetch" && parentSpanId === read.spanId);
+  expect(fetched.attributes).toHaveProperty(["weftlog.shard"]);
+  await Promise.all([noisy, cold].map(({ tenant }) => tenant.delete()));
+});
+
 test("Prometheus, a span and `top` name the culprit to the admin, and nothing names it to its victim", async () => {
   const stop = await disturb(NOISES.flood, await newBook(admin, ODD));
   // `irate` takes the last two scrapes, which leaves out the culprits of earlier tests.
@@ -84,7 +110,7 @@ test("Prometheus, a span and `top` name the culprit to the admin, and nothing na
   expect(await query('weftlog_interference_seconds_total{culprit=~"quiet-.*"} > 0.1')).toBeUndefined();
   const { attributes } = await until("a span has a culprit", async () => {
     expect(await tracedAppend("quiet-0")).not.toContain("<b>");
-    return collector.spans.find((span) => "weftlog.culprit" in span.attributes);
+    return collector.spans.find((span) => span.name === "append" && "weftlog.culprit" in span.attributes);
   });
   expect(attributes).toMatchObject({ "weftlog.tenant": "quiet-0", "weftlog.culprit": ODD });
   expect(attributes["weftlog.wait.window.ms"] ?? attributes["weftlog.wait.cpu.ms"]).toBeGreaterThan(0);

@@ -4,7 +4,7 @@ import { connect } from "../../packages/sdk/index.ts";
 import { functions } from "../../packages/sdk/libraries/functions/index.ts";
 import { queue } from "../../packages/sdk/libraries/queue/index.ts";
 import { consumerGroup, processor } from "../../packages/sdk/libraries/streams/index.ts";
-import { ROOT } from "../../testbed/checkout.ts";
+import { WORKER_HOME } from "../../testbed/checkout.ts";
 import { Child } from "../../testbed/child.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { startServer } from "../../testbed/server.ts";
@@ -48,7 +48,7 @@ async function newTenant(suffix = tenants++) {
 function launch(tenant, script) {
   const env = { WEFTLOG_URL: server.url, WEFTLOG_TOKEN: server.token };
   return new Child(process.execPath, ["--input-type=module", "--eval", PRELUDE + script, "--", tenant.name], {
-    cwd: ROOT,
+    cwd: WORKER_HOME,
     env,
   });
 }

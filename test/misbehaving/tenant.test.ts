@@ -43,7 +43,6 @@ beforeAll(async () => {
     defer(() => client.close());
     return client;
   };
-  // The set-up asks for more at once than one tenant may hold, so it relies on the client's retries.
   const tenants = await makeTenants(await clientOf(server.token), server.url);
   const paths = await describedPaths(server);
   const requests = [...httpRequests(paths, tenants.token), ...socketRequests()];
@@ -159,15 +158,18 @@ test("so does every request that is repeated on many connections and never read"
   for (const bytes of Object.values(most)) expect(bytes).toSatisfy((each) => each > 30 * MIB && each < 128 * MIB);
 });
 
-test("afterwards its memory has come back, and the tenant is served again", async () => {
-  await until("all to be given back", async () => {
+test("afterwards its memory has come back, and the tenant is served again", { timeout: 600_000 }, async () => {
+  const isGivenBack = async () => {
     const { requests, bodies, replies } = await world.held();
     // The request that asks holds a little.
     return requests < 64 * 1024 && bodies + replies === 0;
-  });
+  };
+  // The frames that were taken are still written after their senders have left, and they are the dearest there are.
+  await until("all to be given back", isGivenBack, 400_000, 500);
   const page = await world.get(`/v1/tenants/${TENANT}/books/${TO_READ.book}/records?limit=1`, world.token);
   expect((await page.json()).records).toHaveLength(1);
-  // The caches of records, rows and spare messages have filled meanwhile.
-  await until("memory to come back", async () => (await world.memoryMib()) < world.memoryBefore + 96, 60_000, 1000);
+  // The caches of records, rows and spare messages have filled meanwhile. Queues are kept for 30 s after a request.
+  // Each probe makes the server collect all its garbage, so they are few.
+  await until("memory to come back", async () => (await world.memoryMib()) < world.memoryBefore + 96, 180_000, 5000);
   expect(world.server.output()).not.toContain('"level":50');
 });

@@ -98,7 +98,9 @@ async function fillBook(book: Book, { taggedAppends }: Counts): Promise<void> {
 
 async function makeBooks(tenant: Tenant, { booksWithMetadata }: Counts): Promise<void> {
   const metadata = { a: JSON.parse(`[${"[[[[]]]],".repeat(1750)}0]`) as unknown };
-  await Promise.all(times(booksWithMetadata, (index) => tenant.book(`metadata-${index}`).create({ metadata })));
+  // All at once, they would be more than a tenant may hold, and a slow machine would run out of retries.
+  const names = times(booksWithMetadata, (index) => `metadata-${index}`);
+  while (names.length > 0) await Promise.all(names.splice(0, 25).map((name) => tenant.book(name).create({ metadata })));
   const longNames = ["a", "b"].map((letter) => `long/$${letter.repeat(1000)}`);
   await Promise.all(longNames.map((name) => tenant.book(name).create()));
   await tenant.append(times(10_000, (index) => ({ book: longNames[index % 2]!, data: new JsonText("0") })));

@@ -1,4 +1,5 @@
-import { readdirSync, writeFileSync } from "node:fs";
+import { hash } from "node:crypto";
+import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { ROOT } from "../../testbed/checkout.ts";
@@ -7,14 +8,23 @@ import { scratchDir } from "../../testbed/scratch.ts";
 import { LISTENING } from "../../testbed/server.ts";
 import { INSTALL_TIMEOUT_MS, OUTSIDE, scratchRepository } from "./repository.ts";
 
-const SOURCES = {
-  async "a tarball"() {
-    const folder = scratchDir();
-    await succeed("npm", ["pack", "--pack-destination", folder], { cwd: ROOT, env: OUTSIDE });
-    return join(folder, readdirSync(folder)[0]);
-  },
-  "a git URL": async () => `git+file://${await scratchRepository()}`,
-};
+/** Makes the tarball that `npm install` unpacks for this source. For a git URL, npm clones and builds first. */
+async function pack(source: string) {
+  const folder = scratchDir();
+  await succeed("npm", ["pack", source], { cwd: folder, env: OUTSIDE });
+  return join(folder, readdirSync(folder)[0]);
+}
+
+/** The mode and the hash of each file in a tarball. */
+async function contentsOf(tarball: string) {
+  const cwd = scratchDir();
+  await succeed("tar", ["-xzf", tarball], { cwd });
+  const files = readdirSync(cwd, { recursive: true, encoding: "utf8" }).filter((file) =>
+    statSync(join(cwd, file)).isFile(),
+  );
+  const summary = (path) => `${statSync(path).mode} ${hash("sha256", readFileSync(path))}`;
+  return Object.fromEntries(files.map((file) => [file, summary(join(cwd, file))]));
+}
 
 const CONSUMER = `
 import { firstValueFrom } from "rxjs";
@@ -47,7 +57,15 @@ export async function main(url: string, token: string): Promise<void> {
 // With no Node types and no skipLibCheck, our declarations must stand on their own.
 const STRICT = { strict: true, skipLibCheck: false, types: [], module: "nodenext", target: "es2022" };
 
-describe.each(Object.keys(SOURCES))("installed from %s", (source) => {
+let tarball;
+beforeAll(async () => void (tarball = await pack(ROOT)), INSTALL_TIMEOUT_MS);
+
+test("a git URL gives the same package as a tarball", { timeout: INSTALL_TIMEOUT_MS }, async () => {
+  const fromGit = await pack(`git+file://${await scratchRepository()}`);
+  expect(await contentsOf(fromGit)).toEqual(await contentsOf(tarball));
+});
+
+describe("once installed", () => {
   let options;
   let weftlog;
 
@@ -56,7 +74,7 @@ describe.each(Object.keys(SOURCES))("installed from %s", (source) => {
     options = { cwd: project, env: { ...OUTSIDE, WEFTLOG_ADMIN_TOKEN: "an-admin-token-for-this-test" } };
     weftlog = join(project, "node_modules/.bin/weftlog");
     writeFileSync(join(project, "package.json"), JSON.stringify({ private: true, type: "module" }));
-    await succeed("npm", ["install", await SOURCES[source]()], options);
+    await succeed("npm", ["install", tarball], options);
   }, INSTALL_TIMEOUT_MS);
 
   test("the package holds the build and the examples, and no source or test", () => {

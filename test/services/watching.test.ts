@@ -161,7 +161,11 @@ describe("services of every kind", () => {
     ]);
     expect(list).toMatch(/^KIND .*\ngroup +a\/b +- +us\* +eu-\* +main +\S+\n$/);
     expect(json).toEqual(await gateway.must("GET", "/v1/services/group/a%2Fb?bookPrefix=us&tenantPrefix=eu-&log=main"));
-    expect(app).toMatch(/^lag +3$[^]*^No workers.\n\nFUNCTION +BEHIND +LAG +SINCE\npack +eu-1 +2 +\S+\n$/m);
+    expect(app).toMatch(
+      /^lag +3$[^]*^No workers.\n\nFUNCTION +BEHIND +LAG +SINCE +HEALTH\npack +eu-1 +2 +\S+ +stalled\n$/m,
+    );
+    const rewound = await cli.ok(words("service rewind billing --book usage --after 0"));
+    expect(rewound).toBe('Rewound group "billing" in 2 tenants.\n');
   });
 });
 

@@ -1,5 +1,5 @@
 /** Worker processes that are killed and frozen at random, under a server that restarts. */
-import { ROOT } from "../../testbed/checkout.ts";
+import { WORKER_HOME } from "../../testbed/checkout.ts";
 import { Child } from "../../testbed/child.ts";
 import type { Server } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
@@ -95,7 +95,10 @@ class Turmoil {
     // This runs once the script has set its work going, and so has connected.
     const source = `${script}\nconsole.log("started");`;
     const env = { WEFTLOG_URL: server.url, WEFTLOG_TOKEN: server.token };
-    return new Child(process.execPath, ["--input-type=module", "--eval", source, "--", ...args], { cwd: ROOT, env });
+    return new Child(process.execPath, ["--input-type=module", "--eval", source, "--", ...args], {
+      cwd: WORKER_HOME,
+      env,
+    });
   }
 
   private async until(what: string, isMet: () => Promise<boolean>, pauseMs?: number): Promise<void> {

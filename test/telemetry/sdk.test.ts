@@ -7,8 +7,10 @@ import { SamplingDecision, SimpleSpanProcessor } from "@opentelemetry/sdk-trace-
 import { firstValueFrom } from "rxjs";
 import { beforeAll, beforeEach, expect, test } from "vitest";
 import { open } from "../../apps/embedded/index.ts";
-import { type Book, connect, type Tenant } from "../../packages/sdk/index.ts";
+import { type Book, type Client, connect, type Tenant } from "../../packages/sdk/index.ts";
+import { functions } from "../../packages/sdk/libraries/functions/index.ts";
 import { queue } from "../../packages/sdk/libraries/queue/index.ts";
+import { store } from "../../packages/sdk/libraries/store/index.ts";
 import { consumerGroup, processor } from "../../packages/sdk/libraries/streams/index.ts";
 import { MAX_HEADERS_BYTES } from "../../packages/wire/limits.ts";
 import { defer } from "../../testbed/cleanup.ts";
@@ -24,6 +26,7 @@ const reader = new (class extends MetricReader {
   async onForceFlush() {}
 })();
 let isSampling = true;
+let client: Client;
 let tenant: Tenant;
 let book: Book;
 let books = 0;
@@ -33,7 +36,7 @@ const headersOf = async () => (await book.page()).records.map(({ headers }) => h
 
 beforeAll(async () => {
   metrics.setGlobalMeterProvider(new MeterProvider({ readers: [reader] }));
-  const client = await open({ data: scratchDir() });
+  client = await open({ data: scratchDir() });
   defer(() => client.close());
   tenant = client.tenant("acme");
   await tenant.create();
@@ -194,6 +197,117 @@ test("each attempt at a queue's message links to its push", async () => {
   expect(spans("append").map((span) => span.parentSpanContext?.spanId)).toEqual([spanId]);
 });
 
+/** Runs the work as a caller's request, and gives its trace: a span a line, indented under its parent. */
+async function traceOf(work: () => Promise<unknown>): Promise<string[]> {
+  const root = await trace
+    .getTracer("shop")
+    .startActiveSpan("request", (span) => work().then(() => (span.end(), span)));
+  const below = (id: string, indent: string): string[] =>
+    exporter
+      .getFinishedSpans()
+      // The event loop may or may not be busy, and an append's stages have a test of their own.
+      .filter(
+        ({ parentSpanContext, name }) =>
+          parentSpanContext?.spanId === id && !/^(turn|queue|store|cut|index)$/.test(name),
+      )
+      .sort(({ startTime: a }, { startTime: b }) => a[0] - b[0] || a[1] - b[1])
+      .flatMap((span) => [indent + span.name, ...below(span.spanContext().spanId, `${indent}  `)]);
+  return below(root.spanContext().spanId, "");
+}
+
+test("every way to read has a span in the caller's trace, with the gateway's under it", async () => {
+  await book.append({ tags: ["t"], data: 1 });
+  const lines = await traceOf(async () => {
+    for await (const _ of book.read());
+    await book.readNext();
+    await book.readPrev({ tag: "t" });
+    await book.count();
+    await book.tail();
+    await tenant.page({ limit: 1 });
+    await book.page({ tag: "none", waitMs: 50 });
+    await tenant
+      .book("missing")
+      .page()
+      .catch(() => {});
+  });
+  const read = [`read ${book.name}`, "  read"];
+  expect([...new Set(lines)]).toContain("    poll");
+  const queries = [`count ${book.name}`, "  tenant.count", `tail ${book.name}`, "  book.tail"];
+  expect(lines.filter((line) => line !== "    poll")).toEqual(
+    [read, read, read, queries, ["read", "  read"], read, ["read missing", "  read"]].flat(),
+  );
+  const attributes = { "weftlog.tenant": "acme", "weftlog.book": book.name, "weftlog.read.records": 1 };
+  expect(spans(`read ${book.name}`)[0]).toMatchObject({ kind: SpanKind.CLIENT, attributes });
+  expect(spans("read")[0]).toMatchObject({ kind: SpanKind.SERVER, attributes });
+  for (const failed of [spans("read missing")[0], spans("read").at(-1)]) {
+    expect(failed).toMatchObject({ status: { code: SpanStatusCode.ERROR }, attributes: { "error.type": "not_found" } });
+  }
+});
+
+test("a read that its tenant's rate holds back shows that wait", async () => {
+  const slow = client.tenant("slow");
+  await slow.create({ quota: { readBytesPerSecond: 100_000 } });
+  await slow.book("b").create();
+  await slow.book("b").append({ data: new Uint8Array(120_000) });
+  await slow.book("b").page();
+  expect(await traceOf(() => slow.book("b").page())).toContain("  quota");
+});
+
+test("a transaction shows its attempts, their reads and commits, and the key of a conflict", async () => {
+  const accounts = store<number>(tenant, "accounts");
+  await accounts.set("ada", 0);
+  let runs = 0;
+  const lines = await traceOf(() =>
+    accounts.transaction(async (tx) => {
+      const balance = await tx.get("ada");
+      if (runs++ === 0) await accounts.set("ada", 5);
+      tx.set("ada", balance! + 1);
+    }),
+  );
+  const read = (indent: string) => [`${indent}read accounts/$store`, `${indent}  read`];
+  const commit = ["    commit", "      append"];
+  const lost = ["  attempt", ...read("    "), "    set accounts", "      append", ...commit, ...read("      ")];
+  expect(lines).toEqual(["transaction accounts", ...lost, "  attempt", ...read("    "), ...commit]);
+  expect(spans("attempt").map(({ attributes }) => attributes)).toEqual([
+    {
+      "weftlog.attempt": 1,
+      "weftlog.outcome": "conflict",
+      "weftlog.conflict.store": "accounts",
+      "weftlog.conflict.key": "ada",
+    },
+    { "weftlog.attempt": 2, "weftlog.outcome": "committed" },
+  ]);
+  const both = await Promise.all([1, 2].map(() => traceOf(() => accounts.get("ada"))));
+  expect(both).toEqual([read(""), read("")]);
+});
+
+test("subscriptions, consumers and bookkeeping stay out of the trace that started them", async () => {
+  const jobs = queue(tenant, "background");
+  const accounts = store<string>(tenant, "swept");
+  await Promise.all([book.append({ data: 1 }), jobs.push(1), accounts.set("k", "")]);
+  const lines = await traceOf(async () => {
+    await firstValueFrom(book.consume({}, () => {}));
+    await firstValueFrom(consumerGroup(book, "g").consume(() => {}));
+    await new Promise((handled) => jobs.work(handled));
+    await jobs.close();
+    await firstValueFrom(accounts.observe("k"));
+    await accounts.set("k", "x".repeat(1_000_000));
+    await until("the compactor's report", async () => (await tenant.book("swept/$store/upkeep").tail()).last);
+  });
+  expect(lines).toEqual(["set swept", "  append"]);
+});
+
+test("a read has no span with no caller, an unsampled one, or one that has ended", async () => {
+  const tracer = trace.getTracer("shop");
+  await book.page();
+  await tracer.startActiveSpan("request", (span) => (span.end(), book.page()));
+  isSampling = false;
+  await tracer.startActiveSpan("request", () =>
+    store(tenant, "accounts").transaction((tx) => Promise.all([book.page(), tx.get("k")])),
+  );
+  expect(exporter.getFinishedSpans().map(({ name }) => name)).toEqual(["request"]);
+});
+
 test("the client's metrics and the server's reach the program's provider", async () => {
   await book.append([{ data: 1 }, { data: 2 }]);
   await expect(book.append({ data: 3 }, { unless: [{ after: 0 }] })).rejects.toThrow();
@@ -214,4 +328,71 @@ test("the client's metrics and the server's reach the program's provider", async
   for (const name of ["messaging.process.duration", "messaging.client.consumed.messages", "weftlog.append.records"]) {
     expect(points(name), name).toHaveLength(1);
   }
+});
+
+test("an invocation, its steps and its children are in the caller's trace, and a replay repeats no span", async () => {
+  const app = functions(tenant, "traced");
+  const tracer = trace.getTracer("shop");
+  const pay = ({ attempt }) =>
+    attempt === 1 ? Promise.reject(new RangeError("busy")) : tracer.startSpan("bank").end();
+  const worker = await app.serve({
+    order: (_, call) =>
+      call
+        .step("pay", pay)
+        .then(() => call.waitFor("go"))
+        .then(() => call.invoke("ship")),
+    ship: () => Promise.reject(new TypeError("no van")),
+  });
+  const ordered = tracer.startActiveSpan("checkout", (span) =>
+    app.invoke("order", null, { id: "a" }).catch(() => span.end()),
+  );
+  await until("a suspension", () => spans("run order").length > 0);
+  await app.signal("a", "go");
+  await ordered;
+  await until("the last run's span", () => spans("run order").at(-1).status.code === SpanStatusCode.ERROR);
+  const parentOf = (name) =>
+    exporter.getFinishedSpans().find((span) => span.spanContext().spanId === spans(name)[0].parentSpanContext.spanId)
+      .name;
+  const names = ["invoke order", "run order", "step pay", "bank", "invoke ship", "run ship"];
+  expect(names.map(parentOf)).toEqual([
+    "checkout",
+    "invoke order",
+    "run order",
+    "step pay",
+    "run order",
+    "invoke ship",
+  ]);
+  expect(spans("step pay")).toMatchObject([{ events: [{ attributes: { "exception.type": "RangeError" } }] }]);
+  expect(spans("run order")[0].attributes).toMatchObject({
+    "weftlog.invocation": "a",
+    "weftlog.outcome": "suspended",
+    "weftlog.wait.worker.ms": expect.any(Number),
+  });
+  expect(spans("run ship")[0].attributes["error.type"]).toBe("TypeError");
+
+  exporter.reset();
+  await app.invoke("ship", null, { traceparent: OWN.replace(/01$/, "00") }).catch(() => {});
+  await app.invoke("ship", null, { traceparent: OWN }).catch(() => {});
+  await worker.close();
+  expect(spans("run ship").map((span) => span.spanContext().traceId)).toEqual([OWN.split("-")[1]]);
+});
+
+test("a run names the tenant that holds the slots of a worker across tenants", async () => {
+  const client = await open({ data: scratchDir() });
+  defer(() => client.close());
+  const [hog, small] = ["hog", "small"].map((name) => client.tenant(name));
+  await Promise.all([hog.create(), small.create()]);
+  let held = 0;
+  let release;
+  const released = new Promise((resolve) => (release = resolve));
+  await functions(client.allTenants(), "app").serve(
+    { f: (holds) => (holds ? (held++, released) : 0) },
+    { concurrency: 4 },
+  );
+  for (let n = 0; n < 3; n++) await functions(hog, "app").start("f", true);
+  await until("the hog's runs", () => held === 3);
+  await functions(small, "app").invoke("f", false);
+  await until("the span", () => spans("run f").length === 1);
+  expect(spans("run f")[0].attributes).toMatchObject({ "weftlog.tenant": "small", "weftlog.culprit": "hog" });
+  release();
 });

@@ -3,7 +3,7 @@ import { connect, type Tenant } from "../../../packages/sdk/index.ts";
 import { type Call, functions } from "../../../packages/sdk/libraries/functions/index.ts";
 import { queue } from "../../../packages/sdk/libraries/queue/index.ts";
 import { store } from "../../../packages/sdk/libraries/store/index.ts";
-import { ROOT } from "../../../testbed/checkout.ts";
+import { WORKER_HOME } from "../../../testbed/checkout.ts";
 import { Child } from "../../../testbed/child.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { type Server, startServer } from "../../../testbed/server.ts";
@@ -37,7 +37,7 @@ beforeEach(async () => {
 function launch(script: string, token = server.token) {
   const env = { WEFTLOG_URL: server.url, WEFTLOG_TOKEN: token };
   const args = ["--input-type=module", "--eval", PREAMBLE + script, "--", tenant.name];
-  return new Child(process.execPath, args, { cwd: ROOT, env });
+  return new Child(process.execPath, args, { cwd: WORKER_HOME, env });
 }
 
 /** Freezes itself in its first step. It prints what that step gave, and a line when it has given the invocation up. */

@@ -1,7 +1,7 @@
 import { beforeAll, expect, test } from "vitest";
 import { connect, type Tenant } from "../../../packages/sdk/index.ts";
 import { queue } from "../../../packages/sdk/libraries/queue/index.ts";
-import { ROOT } from "../../../testbed/checkout.ts";
+import { WORKER_HOME } from "../../../testbed/checkout.ts";
 import { run } from "../../../testbed/child.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { type Server, startServer } from "../../../testbed/server.ts";
@@ -28,7 +28,7 @@ beforeAll(async () => {
 
 function program(source: string, token = server.token) {
   const env = { WEFTLOG_URL: server.url, WEFTLOG_TOKEN: token };
-  return run(process.execPath, ["--input-type=module", "--eval", PRELUDE + source], { cwd: ROOT, env });
+  return run(process.execPath, ["--input-type=module", "--eval", PRELUDE + source], { cwd: WORKER_HOME, env });
 }
 
 test("a message that kills its worker every time ends in the dead letters, and its key goes on", async () => {

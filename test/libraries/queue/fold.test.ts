@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
-import { foldEntry } from "../../../packages/sdk/libraries/queue/fold.ts";
-import { packState, unpackPart } from "../../../packages/sdk/libraries/queue/packing.ts";
-import type { QueueAction, Arrival, QueueEntry } from "../../../packages/sdk/libraries/queue/records.ts";
-import { QueueState } from "../../../packages/sdk/libraries/queue/state.ts";
+import { foldEntry } from "../../../packages/sdk/libraries/queue/core/fold.ts";
+import { packState, unpackPart } from "../../../packages/sdk/libraries/queue/core/packing.ts";
+import type { QueueAction, Arrival, QueueEntry } from "../../../packages/sdk/libraries/queue/core/records.ts";
+import { QueueState } from "../../../packages/sdk/libraries/queue/core/state.ts";
 import { Random } from "../../../testbed/random.ts";
 
 const SEED = Number(process.env.SEED ?? Math.floor(Math.random() * 2 ** 31));

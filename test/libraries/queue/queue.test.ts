@@ -3,9 +3,10 @@ import { open } from "../../../apps/embedded/index.ts";
 import { Book } from "../../../packages/sdk/handles/book.ts";
 import { Sequence } from "../../../packages/sdk/handles/readable.ts";
 import { type Appended, type Client, type Tenant, WeftlogError } from "../../../packages/sdk/index.ts";
-import { QueueEngine } from "../../../packages/sdk/libraries/queue/engine.ts";
+import { QueueBook } from "../../../packages/sdk/libraries/queue/core/queue-book.ts";
+import { QueueEngine } from "../../../packages/sdk/libraries/queue/engine/engine.ts";
+import { EntryLog } from "../../../packages/sdk/libraries/queue/engine/entry-log.ts";
 import { type Queue, queue, type QueueOptions } from "../../../packages/sdk/libraries/queue/index.ts";
-import { QueueBook } from "../../../packages/sdk/libraries/queue/queue-book.ts";
 import { MAX_DATA_BYTES } from "../../../packages/wire/limits.ts";
 import { defer } from "../../../testbed/cleanup.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
@@ -137,8 +138,13 @@ test("a key's next message waits through delays, nacks and timeouts, until the f
   await last.nack({ reason: "no good" });
   const second = await take(jobs);
   expect(second.data).toBe(2);
+  const failures = [
+    { name: "Error", message: "it was refused with nack" },
+    { name: "TimeoutError", message: "its visibility ran out" },
+    { name: "Error", message: "no good" },
+  ].map((error, index) => ({ attempt: index + 1, time: expect.stringMatching(/^\d{4}-.*Z$/), error }));
   expect(await collect(jobs.deadLetters())).toEqual([
-    { id: last.id, key: "a", data: 1, attempts: 3, reason: "no good" },
+    { id: last.id, key: "a", data: 1, attempts: 3, reason: "no good", failures },
   ]);
   expect(await jobs.redrive({ ids: [last.id, second.id] })).toBe(1);
   expect(await jobs.pop()).toBeUndefined();
@@ -424,4 +430,119 @@ test("a job that succeeds after its last visibility ran out is no dead letter", 
   finish.open();
   await worker.close();
   expect(await other.depth()).toEqual(EMPTY);
+});
+
+test("a push is repeated under its idempotency key by any handle, and the key is the queue's own", async () => {
+  const idempotencyKey = `$${"é".repeat(127)}`;
+  const pushed = await Promise.all(range(8).map(() => handle().push(1, { idempotencyKey })));
+  expect(new Set(pushed.map(({ id }) => id)).size).toBe(1);
+  const jobs = handle();
+  await expect(jobs.push(2, { idempotencyKey })).rejects.toMatchObject({ code: "idempotency_mismatch" });
+  await expect(jobs.prepare(1, { idempotencyKey })).rejects.toMatchObject({ details: { field: "idempotencyKey" } });
+  await expect(jobs.push(1, { idempotencyKey: "" })).rejects.toMatchObject({ details: { field: "idempotencyKey" } });
+  await queue(tenant, "other").push(2, { idempotencyKey });
+  await tenant.book("plain").create();
+  await tenant.book("plain").append({ data: 3 }, { idempotencyKey });
+  expect(await jobs.depth()).toEqual({ ...EMPTY, ready: 1 });
+
+  await jobs.delete();
+  await Promise.all([jobs.push(1, { key: "k", idempotencyKey }), jobs.push(2, { key: "k" })]);
+  const first = await take(jobs);
+  expect([first.data, await first.ack()]).toEqual([1, true]);
+  expect((await take(jobs)).data).toBe(2);
+});
+
+test("each attempt's error outlives compactions, outside the snapshot, and goes with its dead letter", async () => {
+  const jobs = handle({ maxAttempts: 12, partitions: 1 });
+  const errorOf = (data, attempt) =>
+    new RangeError(`${data} failed at ${attempt}`, { cause: "x".repeat(attempt === 12 ? 100 : 0) });
+  await Promise.all([jobs.push(1), jobs.push(2)]);
+  for (let attempt = 1; attempt <= 12; attempt++) {
+    const messages = await Promise.all([take(jobs), take(jobs)]);
+    await Promise.all(messages.map((message) => message.nack({ error: errorOf(message.data, attempt) })));
+    if (attempt % 4 === 0) await handle().compact();
+  }
+  await jobs.compact();
+  const letters = await collect(handle().deadLetters());
+  const stack = expect.stringContaining("queue.test.ts");
+  const failuresOf = (data) =>
+    range(10).map((n) => ({
+      attempt: n + 3,
+      error: { name: "RangeError", message: `${data} failed at ${n + 3}`, stack },
+    }));
+  expect(letters).toMatchObject([1, 2].map((data) => ({ reason: `${data} failed at 12`, failures: failuresOf(data) })));
+  expect(letters[0]!.failures[9]!.error.cause).toMatchObject({ message: "x".repeat(100) });
+  expect((await book.count({ tag: "failure" })).count).toBe(20);
+  expect((await book.readPrev({ tag: "snapshot" }))!.raw.length).toBeLessThan(2000);
+
+  await Promise.all([jobs.redrive({ ids: [letters[0]!.id] }), jobs.discard({ ids: [letters[1]!.id] })]);
+  await jobs.compact();
+  expect((await book.count({ tag: "failure" })).count).toBe(0);
+});
+
+test("a huge error is cut, and at a full quota a nack counts without its error", async () => {
+  const jobs = handle({ maxAttempts: 3 });
+  await jobs.push(1);
+  const huge = "x".repeat(MAX_DATA_BYTES);
+  await (await take(jobs)).nack({ error: new Error(huge, { cause: new Error(huge) }) });
+  await tenant.update({ quota: { storedBytes: 1 } });
+  for (const message of ["second", "third"])
+    expect(await (await take(jobs)).nack({ error: new Error(message) })).toBe(true);
+  const [letter] = await collect(jobs.deadLetters());
+  expect(letter!.failures.map(({ error }) => error)).toEqual([
+    { name: "Error", message: huge.slice(0, 8192), stack: expect.any(String) },
+    { name: "Error", message: "its error was not kept" },
+    { name: "Error", message: "third" },
+  ]);
+});
+
+test("dead letters are paged by id, in whatever order they died", async () => {
+  const jobs = handle({ maxAttempts: 1 });
+  const pushed = await Promise.all(range(40).map((n) => jobs.push(n, { key: `k${n}` })));
+  await Promise.all(pushed.map(async () => (await take(jobs)).nack()));
+  const ids: number[] = [];
+  for (let page = 0; page < 14; page++) {
+    const letters = await collect(jobs.deadLetters({ after: ids.at(-1), limit: 3 }));
+    ids.push(...letters.map(({ id }) => id));
+  }
+  expect(ids).toEqual(pushed.map(({ id }) => id));
+});
+
+test("the age is that of the oldest message that is due and not dead, whether it was claimed or not", async () => {
+  const jobs = handle({ maxAttempts: 2, partitions: 1 });
+  /** The log time from which the age counts. The handle's estimate of that time is frozen, so this is exact. */
+  const nowMs = Date.now() + HOUR / 2;
+  vi.spyOn(EntryLog.prototype, "nowMs", "get").mockReturnValue(nowMs);
+  const oldest = async () => nowMs - (await jobs.describe()).oldestAgeMs!;
+  const timeOf = async ({ id }) => Date.parse((await book.readNext({ after: id - 1 }))!.time);
+  await jobs.push(0, { delayMs: HOUR, key: "late" });
+  const settings = { name: "jobs", partitions: 1, maxAttempts: 2, visibilityMs: HOUR };
+  expect(await jobs.describe()).toEqual({ ...settings, ...EMPTY, delayed: 1 });
+  const delayedMs = (await timeOf(await jobs.push(1, { delayMs: HOUR / 4 }))) + HOUR / 4;
+  expect(await oldest()).toBe(delayedMs);
+  const pushedMs = await timeOf(await jobs.push(2));
+  expect(await oldest()).toBe(pushedMs);
+  await (await take(jobs)).nack();
+  const last = await take(jobs);
+  await jobs.compact();
+  expect(nowMs - (await handle().describe()).oldestAgeMs!).toBe(pushedMs);
+  await last.nack();
+  expect(await oldest()).toBe(delayedMs);
+  await jobs.redrive();
+  expect(await oldest()).toBe(Date.parse((await book.readPrev({ tag: "entry" }))!.time));
+});
+
+test("a heavy dead letter is not copied, and leaves a new handle few entries to replay", async () => {
+  const jobs = handle<string>({ maxAttempts: 1 });
+  const data = "x".repeat(MAX_DATA_BYTES - 2);
+  await jobs.push(data);
+  await (await take(jobs)).nack({ reason: "no" });
+  const { log, compactor } = await QueueEngine.start(new QueueBook(tenant, "jobs", {}));
+  for (let round = 0; round < 2; round++) {
+    await Promise.all(range(1600).map(() => log.tick()));
+    await compactor.stop();
+  }
+  expect((await book.count({ tag: "entry" })).count).toBeLessThan(2300);
+  expect((await book.count({ tag: "kept" })).count).toBe(0);
+  expect(await collect(handle().deadLetters())).toMatchObject([{ data, failures: [{ error: { message: "no" } }] }]);
 });

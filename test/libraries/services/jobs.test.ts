@@ -54,7 +54,7 @@ describe("a queue across tenants", () => {
     const { behind, members } = await mail.describe({ limit: 1 });
     expect(members).toHaveLength(1);
     expect(behind).toEqual([
-      { tenant: large.name, lag: expect.toSatisfy((lag) => lag > 2500), since: expect.any(String) },
+      { tenant: large.name, health: "working", lag: expect.toSatisfy((lag) => lag > 2500), since: expect.any(String) },
     ]);
   });
 

@@ -101,7 +101,7 @@ describe("a group across tenants", () => {
       [trimmed.name]: expect.objectContaining({ code: "trimmed", message: expect.stringContaining("onTrimmed") }),
       [full.name]: expect.objectContaining({ code: "quota_exceeded" }),
     });
-    expect(behind).toContainEqual({ tenant: bad.name, lag: 1, since: expect.any(String) });
+    expect(behind).toContainEqual({ tenant: bad.name, health: "failing", lag: 1, since: expect.any(String) });
     expect(warnings.map(({ message }) => message)).toContainEqual(
       expect.stringMatching(/-bad".*set this tenant aside/),
     );

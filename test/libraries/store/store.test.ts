@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { store } from "../../../packages/sdk/libraries/store/index.ts";
 import { until } from "../../../testbed/until.ts";
-import { recordsIn, sharedLog, spyOnBooks } from "./storing.ts";
+import { recordsIn, sharedLog, spyOnStore } from "./storing.ts";
 
 const newTenant = sharedLog();
 const range = (length) => Array.from({ length }, (_, index) => index);
@@ -101,9 +101,10 @@ describe("objects", () => {
   });
 
   test("are still observed when compaction overtakes the subscription", async () => {
-    const objects = store(await newTenant(), "s");
+    const tenant = await newTenant();
+    const objects = store(tenant, "s");
     await objects.set("a", 1);
-    const latest = spyOnBooks("latest");
+    const latest = spyOnStore(tenant, "latest");
     latest.mockImplementationOnce(async function (options) {
       const reply = await this.latest(options);
       await objects.delete("a");
@@ -127,7 +128,7 @@ describe("cost and space", () => {
     await objects.set("cold", "kept");
     for (const round of range(60)) await Promise.all(range(500).map((n) => objects.set("hot", round * 500 + n)));
     await until("compaction", async () => (await recordsIn(tenant, "s")) < 12_000);
-    const [latest, read] = [spyOnBooks("latest"), spyOnBooks("read")];
+    const [latest, read] = [spyOnStore(tenant, "latest"), spyOnStore(tenant, "read")];
     const fresh = store(tenant, "s");
     expect(await Promise.all([fresh.get("hot"), fresh.get("cold")])).toEqual([29_999, "kept"]);
     expect([latest.mock.calls.length, read.mock.calls.length]).toEqual([1, 0]);
@@ -139,7 +140,7 @@ describe("cost and space", () => {
 
   test("handles that write once compact too, after a sweep has died", async () => {
     const tenant = await newTenant();
-    const trim = spyOnBooks("trim").mockRejectedValueOnce(new Error("died"));
+    const trim = spyOnStore(tenant, "trim").mockRejectedValueOnce(new Error("died"));
     await store(tenant, "s").set("cold", "kept");
     for (const n of range(60)) await store(tenant, "s").set("hot", `${n}`.padEnd(200_000));
     await until("compaction", async () => (await recordsIn(tenant, "s")) < 30);
@@ -148,10 +149,11 @@ describe("cost and space", () => {
   });
 
   test("a copy does not overwrite a write that came after its check", async () => {
-    const objects = store(await newTenant(), "s");
+    const tenant = await newTenant();
+    const objects = store(tenant, "s");
     await Promise.all(["a", "b", "c"].map((key) => objects.set(key, "old")));
-    const tail = spyOnBooks("tail");
-    spyOnBooks("page").mockImplementationOnce(function (options) {
+    const tail = spyOnStore(tenant, "tail");
+    spyOnStore(tenant, "page").mockImplementationOnce(function (options) {
       tail.mockImplementationOnce(async (asked) => {
         const reply = await this.tail(asked);
         await Promise.all([objects.set("a", "new"), objects.delete("b")]);

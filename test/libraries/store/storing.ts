@@ -20,10 +20,18 @@ export function sharedLog(): () => Promise<Tenant> {
   };
 }
 
-/** Spies on a method of every book, until the test ends. */
-export function spyOnBooks<Method extends "latest" | "page" | "read" | "tail" | "trim">(method: Method) {
-  const spy = vi.spyOn(Book.prototype, method);
-  defer(() => spy.mockRestore());
+/**
+ * Spies on a method of the book of the tenant's store "s", until the test ends. Other books are left out, since the
+ * stores of earlier tests may still be compacting.
+ */
+export function spyOnStore(tenant: Tenant, method: "latest" | "page" | "read" | "tail" | "trim") {
+  // oxlint-disable-next-line typescript/unbound-method
+  const real = Book.prototype[method];
+  const spy = vi.fn(real);
+  const all = vi.spyOn(Book.prototype, method).mockImplementation(function (this: Book, ...args) {
+    return (this.tenant.name === tenant.name && this.name === "s/$store" ? spy : real).apply(this, args);
+  });
+  defer(() => all.mockRestore());
   return spy;
 }
 

@@ -1,6 +1,6 @@
-import { readFileSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
-import { build, type Plugin } from "esbuild";
+import { readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { build, type OutputFile, type Plugin } from "esbuild";
 import { ROOT } from "../../../testbed/checkout.ts";
 import { scratchDir } from "../../../testbed/scratch.ts";
 
@@ -12,6 +12,27 @@ export interface Patch {
   to: string;
 }
 
+/** Node and esbuild both take long over the hundreds of files of TypeBox, so it is bundled, and only once. */
+const TYPEBOX = ["typebox", "typebox/compile", "typebox/value"];
+let typebox: Promise<OutputFile[]> | undefined;
+
+const flatName = (entry: string): string => entry.replace("/", "-");
+
+async function bundleTypebox(): Promise<OutputFile[]> {
+  const { outputFiles } = await build({
+    absWorkingDir: ROOT,
+    entryPoints: TYPEBOX.map((entry) => ({ in: entry, out: flatName(entry) })),
+    outdir: "typebox",
+    outExtension: { ".js": ".mjs" },
+    write: false,
+    bundle: true,
+    splitting: true,
+    minifyWhitespace: true,
+    format: "esm",
+  });
+  return outputFiles;
+}
+
 /** Bundles a program into a scratch folder, with the patches applied on the way, and returns its path. */
 export async function plant(entry: string, patches: Patch[]): Promise<string> {
   const folder = scratchDir();
@@ -20,25 +41,30 @@ export async function plant(entry: string, patches: Patch[]): Promise<string> {
   const plugin: Plugin = {
     name: "plant",
     setup(bundler) {
-      // Of the packages only TypeBox is bundled, since Node takes long to load its hundreds of files.
-      bundler.onResolve({ filter: /^[^./]/ }, ({ path }) => (path.startsWith("typebox") ? null : { external: true }));
-      bundler.onLoad({ filter: /\.ts$/ }, ({ path }) => {
-        const contents = unread.get(path);
-        unread.delete(path);
-        return contents === undefined ? undefined : { contents, loader: "ts" };
-      });
+      bundler.onResolve({ filter: /^typebox/ }, ({ path }) => ({ path: `./${flatName(path)}.mjs`, external: true }));
+      // Each file that a filter matches costs a round trip to esbuild's process.
+      for (const [path, contents] of unread) {
+        bundler.onLoad({ filter: new RegExp(`^${path.replaceAll(/[^\w/]/g, "\\$&")}$`) }, () => {
+          unread.delete(path);
+          return { contents, loader: "ts" };
+        });
+      }
     },
   };
   await build({
     entryPoints: [join(ROOT, entry)],
     outfile,
     bundle: true,
+    packages: "external",
     platform: "node",
     format: "esm",
     logLevel: "silent",
     plugins: [plugin],
   });
   if (unread.size > 0) throw new Error(`${entry} does not import ${[...unread.keys()].join(", ")}, which is patched`);
+  for (const { path, contents } of await (typebox ??= bundleTypebox())) {
+    writeFileSync(join(folder, basename(path)), contents);
+  }
   symlinkSync(join(ROOT, "node_modules"), join(folder, "node_modules"));
   return outfile;
 }

@@ -8,6 +8,8 @@ test("300 seeds pass every checker", async () => {
   const { code, stdout } = await run("npm", ["run", "--silent", "simulate", "--", "--runs", "300"], {
     cwd: ROOT,
     group: true,
+    // The run's settings for V8 suit short processes, and would slow this one.
+    env: { NODE_OPTIONS: "" },
   });
   expect(stdout).toContain("runs 300, failures 0");
   expect(code).toBe(0);
