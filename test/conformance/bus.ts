@@ -1,11 +1,13 @@
 import { expect, test } from "vitest";
 import type { Bus } from "../../packages/log/ports.ts";
 import { textOf, utf8 } from "../../packages/wire/bytes.ts";
+import { defer } from "../../testbed/cleanup.ts";
 
 /** Two ends of one new, healthy bus. `settle` resolves once their subscriptions are in force. */
 export type BusFactory = () => Promise<{ near: Bus; far: Bus; settle: () => Promise<void> }>;
 
 const POLLING = { timeout: 30_000, interval: 5 };
+const REPEAT_MS = 5000;
 
 function listen(bus: Bus, subject: string) {
   const heard = new Set<string>();
@@ -49,8 +51,11 @@ export function busConformance(make: BusFactory) {
     const arrived = new Set<number>();
     far.subscribe("0.a", (bytes) => arrived.add(messages.findIndex((message) => message.equals(bytes))));
     await settle();
-    near.publish("0.a", messages[0]!, true);
-    far.publish("0.a", messages[1]!, true);
+    const send = () => [near, far].forEach((bus, index) => bus.publish("0.a", messages[index]!, true));
+    // A bus may lose them: a connection that is two pings behind is dropped with its queue. Real senders repeat too.
+    const repeating = setInterval(send, REPEAT_MS);
+    defer(() => clearInterval(repeating));
+    send();
     await expect.poll(() => arrived, POLLING).toEqual(new Set([0, 1]));
   });
 }
