@@ -8,6 +8,7 @@ import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { collect, range } from "../client/records.ts";
 import { clientOf, embed, flipWhere, logFiles, makeBook } from "./disk.ts";
+import { startHoldableServer } from "./holdable.ts";
 
 const PAGE_BYTES = 4096;
 const HARM = {
@@ -102,13 +103,13 @@ test.each(Object.keys(HARM))("an older file that is %s costs only its own record
 
 test.each(Object.keys(HARM))("a file that is %s under a running server ends no process", async (kind) => {
   const data = copy();
-  const server = await startServer({ data, args: ["--cache-mb", "1"] });
+  const { server, atRest } = await startHoldableServer({ data, args: ["--cache-mb", "1"] });
   const client = await clientOf(server);
   await client
     .tenant("acme")
     .book("book")
     .readNext({ after: records[30].seq - 1 });
-  HARM[kind](fileWith(data, "record 30."));
+  await atRest(() => HARM[kind](fileWith(data, "record 30.")));
   expect((await readAround(client)).length).toBeLessThan(records.length);
 });
 
@@ -149,8 +150,9 @@ test.each(Object.keys(HARM))(
 
 test("an index that is emptied under a running server is rebuilt", async () => {
   const data = copy();
-  const { client, server } = await serve(data);
-  HARM.emptied(join(data, "index", "0.mdb"));
+  const { server, atRest } = await startHoldableServer({ data });
+  const client = await clientOf(server);
+  await atRest(() => HARM.emptied(join(data, "index", "0.mdb")));
   expect(await readAround(client)).toEqual([]);
   expect(server.output()).toContain("the index is damaged");
 });

@@ -9,12 +9,13 @@ import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
 import { dataOf, range } from "../client/records.ts";
 import { clientOf, filesWith, makeBook } from "../forgetting/disk.ts";
+import { startHoldableServer } from "../forgetting/holdable.ts";
 import { imitating } from "./imitating.ts";
 
 const WINDOWS = imitating("windows");
 
 test("a server reclaims under reads, rebuilds its index, and is backed up and restored", async () => {
-  const server = await startServer({ env: WINDOWS });
+  const { server, atRest } = await startHoldableServer({ env: WINDOWS });
   const client = await clientOf(server);
   const book = await makeBook(client, "acme", "book");
   await book.append(range(100).map((data) => ({ data })));
@@ -30,7 +31,7 @@ test("a server reclaims under reads, rebuilds its index, and is backed up and re
   await Promise.all([reading, client.reclaim().then(() => (isReclaimed = true))]);
   expect(filesWith(server.data, "a-name-to-erase")).toEqual([]);
 
-  truncateSync(join(server.data, "index", "0.mdb"));
+  await atRest(() => truncateSync(join(server.data, "index", "0.mdb")));
   await makeBook(client, "acme", "after-the-damage");
   const [backup, data] = [scratchDir(), scratchDir()];
   const env = { ...WINDOWS, WEFTLOG_URL: server.url, WEFTLOG_TOKEN: server.token };
