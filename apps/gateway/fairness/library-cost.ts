@@ -1,14 +1,10 @@
 /** What it costs a gateway to run one of the SDK's libraries in its own process. */
-import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
-import type { Scheduler } from "./event-loop-scheduler.ts";
 import { PARSED_ITEM_BYTES } from "./request-cost.ts";
 
 /** Long enough to outlast the seal of a segment. Longer retries are left to the caller, who can try another gateway. */
 export const RETRY_MS: number = 2000;
 /** The memory of a client, its connection and a library's handle. */
 export const CLIENT_BYTES: number = 48 * 1024;
-/** Small, since a library decodes a whole page without yielding. */
-export const PAGE_BYTES: number = 64 * 1024;
 const [COMMA, OPEN_ARRAY, OPEN_OBJECT] = [0x2c, 0x5b, 0x7b];
 
 /** An upper bound on the memory of this JSON once parsed. It also counts commas and brackets inside strings. */
@@ -20,15 +16,4 @@ export function parsedBytesOf(json: Uint8Array): number {
     if (byte === COMMA || byte === OPEN_ARRAY || byte === OPEN_OBJECT) items++;
   }
   return json.length + PARSED_ITEM_BYTES * items;
-}
-
-/** A library may parse a megabyte as soon as it has an answer. Taking a turn first charges that time to the tenant. */
-export async function inTurn<Value>(
-  service: { readonly scheduler?: Scheduler | undefined },
-  tenant: string,
-  answer: MaybePromise<Value>,
-): Promise<Value> {
-  const value = await answer;
-  await service.scheduler?.take(tenant);
-  return value;
 }

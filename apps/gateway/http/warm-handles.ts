@@ -7,10 +7,10 @@ import { getHeapStatistics } from "node:v8";
 import { onAbort } from "../../../packages/primitives/abort.ts";
 import type { Tenant } from "../../../packages/sdk/index.ts";
 import { tooLarge } from "../../../packages/wire/errors.ts";
-import { delegateTo } from "../contract/delegate.ts";
+import { libraryService } from "../contract/library-service.ts";
 import type { Service } from "../contract/service.ts";
 import { BudgetChain, ByteBudget } from "../fairness/byte-budget.ts";
-import { CLIENT_BYTES, inTurn, PAGE_BYTES } from "../fairness/library-cost.ts";
+import { CLIENT_BYTES } from "../fairness/library-cost.ts";
 import { tooManyOpen } from "../fairness/request-cost.ts";
 import type { Caller } from "./known-callers.ts";
 import type { LibraryClient, LibraryClients } from "./library-clients.ts";
@@ -120,19 +120,13 @@ export class WarmHandles {
   private addClient(caller: WarmCaller, tenant: string): SharedClient {
     const { token, identity, isUncharged } = caller;
     const account = identity.tenant ?? `$${identity.service ?? "admin"} ${tenant}`;
-    const { service } = this;
+    const paced = libraryService(this.service, tenant, isUncharged);
     const metered: Service = {
-      ...delegateTo(() => service),
-      lane: undefined,
-      tail: undefined,
-      append: (_token, request) => service.append(token, request, client.holding.signal),
-      call: (_token, request, options) => inTurn(service, tenant, service.call(token, request, options)),
+      ...paced,
+      append: (_token, request) => paced.append(token, request, client.holding.signal),
+      call: (_token, request, options) => paced.call(token, request, options),
       read: async (_token, request, signal) => {
-        const page = await inTurn(
-          service,
-          tenant,
-          service.read(token, { ...request, maxBytes: PAGE_BYTES, isUncharged }, signal),
-        );
+        const page = await paced.read(token, request, signal);
         // A state grows only by what is read, so a load that will not fit ends within a page of its limit.
         const kept = client.kept.get(request.book ?? "");
         if (kept !== undefined) this.requireRoom(kept);

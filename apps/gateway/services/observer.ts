@@ -4,9 +4,9 @@ import type { Client } from "../../../packages/sdk/index.ts";
 import type * as Library from "../../../packages/sdk/libraries/any-service.ts";
 import { tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { SERVICES_TENANT } from "../../../packages/wire/names.ts";
-import { delegateTo } from "../contract/delegate.ts";
+import { libraryService } from "../contract/library-service.ts";
 import type { Service } from "../contract/service.ts";
-import { CLIENT_BYTES, inTurn, PAGE_BYTES, parsedBytesOf, RETRY_MS } from "../fairness/library-cost.ts";
+import { CLIENT_BYTES, parsedBytesOf, RETRY_MS } from "../fairness/library-cost.ts";
 
 const MIB = 1024 * 1024;
 /** The most that is read from one tenant, as parsed. A tenant with more bookkeeping has its lag left uncounted. */
@@ -65,17 +65,11 @@ function meteredService({ service, hold }: Observer, tenantsAtOnce: number): Ser
     hold?.(peakBytes - heldBytes);
     heldBytes = peakBytes;
   };
+  const paced = libraryService(service, SERVICES_TENANT, true);
   return {
-    ...delegateTo(() => service),
-    lane: undefined,
-    tail: undefined,
-    call: (token, request, options) => inTurn(service, SERVICES_TENANT, service.call(token, request, options)),
+    ...paced,
     async read(token, request, signal) {
-      const page = await inTurn(
-        service,
-        SERVICES_TENANT,
-        service.read(token, { ...request, maxBytes: PAGE_BYTES, isUncharged: true }, signal),
-      );
+      const page = await paced.read(token, request, signal);
       charge(request.tenant, parsedBytesOf(page.records));
       return page;
     },

@@ -1,9 +1,9 @@
 import type { FastifyReply } from "fastify";
 import type { Tenant } from "../../../../packages/sdk/index.ts";
 import { tooLarge, WeftlogError } from "../../../../packages/wire/errors.ts";
-import { delegateTo } from "../../contract/delegate.ts";
+import { libraryService } from "../../contract/library-service.ts";
 import type { Service } from "../../contract/service.ts";
-import { CLIENT_BYTES, inTurn, PAGE_BYTES, parsedBytesOf } from "../../fairness/library-cost.ts";
+import { CLIENT_BYTES, parsedBytesOf } from "../../fairness/library-cost.ts";
 import { tooManyOpen } from "../../fairness/request-cost.ts";
 import type { AdmittedRequest } from "../admission.ts";
 import type { HttpContext } from "../context.ts";
@@ -98,13 +98,12 @@ function meteredService(
     if (!requests.hasRoom) throw tooManyOpen();
     lifetime.take(requests, bytes);
   };
+  const paced = libraryService(service, tenant, isUncharged);
   return {
-    ...delegateTo(() => service),
-    lane: undefined,
-    tail: undefined,
+    ...paced,
     append: (token, request) => service.append(token, request, lifetime.signal),
     async call(token, request, options) {
-      const answer = await inTurn(service, tenant, service.call(token, request, options));
+      const answer = await paced.call(token, request, options);
       // A library keeps one page of a list at a time, so only the largest answer is charged.
       const moreBytes = parsedBytesOf(Buffer.from(JSON.stringify(answer))) - largestAnswerBytes;
       if (moreBytes > 0) hold(moreBytes);
@@ -112,11 +111,7 @@ function meteredService(
       return answer;
     },
     async read(token, request, signal) {
-      const page = await inTurn(
-        service,
-        tenant,
-        service.read(token, { ...request, maxBytes: PAGE_BYTES, isUncharged }, signal),
-      );
+      const page = await paced.read(token, request, signal);
       // A subscription is not charged. It may last minutes, and a library keeps only the record that ends its wait.
       if (request.idleWaitMs !== undefined) return page;
       readBytes += page.records.length;
