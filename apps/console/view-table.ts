@@ -1,5 +1,6 @@
 /** Every view of the console, with its address. */
 import type { ComponentType } from "preact";
+import { QUEUE_SUFFIX } from "../../packages/wire/names.ts";
 import type { Permissions } from "./state/session.ts";
 import { BookView } from "./views/books/book.tsx";
 import { BooksView } from "./views/books/books.tsx";
@@ -70,7 +71,7 @@ export const VIEWS: ViewEntry[] = [
   }),
 
   view("tenants/:tenant/queues", QueuesView, { label: "Queues", needs: (may) => may.to("read") }),
-  view("tenants/:tenant/queues/:name", QueueView, { needs: (may, { name }) => may.to("read", `${name}/$queue`) }),
+  view("tenants/:tenant/queues/:name", QueueView, { needs: (may, { name }) => may.to("read", name + QUEUE_SUFFIX) }),
   view("tenants/:tenant/functions", AppsView, { label: "Functions", needs: (may) => may.to("read") }),
   view("tenants/:tenant/functions/:app", AppView, { needs: (may, { app }) => may.to("read", app) }),
   view("tenants/:tenant/functions/:app/:id", InvocationView, { needs: (may, { app }) => may.to("read", app) }),

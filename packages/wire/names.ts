@@ -7,8 +7,10 @@ import { endOfCharacter } from "./utf8.ts";
 export const HIDDEN_MARK: string = "/$";
 /** The suffix of the hidden book that holds a Durable Stream's state. */
 export const STREAM_STATE_SUFFIX: string = "/$stream";
-/** The suffix of a store's book. */
+/** The suffixes that make the name of a store, a queue or an app into the name of its book. */
 export const STORE_SUFFIX: string = "/$store";
+export const QUEUE_SUFFIX: string = "/$queue";
+export const APP_SUFFIX: string = "/$functions";
 /** The tag on the first state record of a Durable Stream that can expire. */
 export const EXPIRING_TAG: string = "stream:expires";
 /** The reserved tenant that holds the books which a service's workers share: see `shared-books.ts`. */

@@ -17,7 +17,7 @@ import { listAll } from "./lists.ts";
 import { Readable } from "./readable.ts";
 import { Tokens } from "./tokens.ts";
 
-type TenantRecord = NewRecord & { book: string };
+export type TenantRecord = NewRecord & { book: string };
 
 /** A handle on a tenant. Its reads and appends span its books. Creating the handle sends no request. */
 export class Tenant extends Readable<unknown> {

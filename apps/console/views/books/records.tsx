@@ -9,7 +9,7 @@ import { Badge, Card, Chips, Code, NameLink } from "../../parts/text.tsx";
 import { linkTo, linkWith, navigate, useAddress } from "../../state/address.ts";
 import { startOf } from "../../state/browsing.ts";
 import { dataText } from "../../state/data-text.ts";
-import { bytes, count } from "../../state/format.ts";
+import { bytes, plural } from "../../state/format.ts";
 import type { StoredRecord } from "../../state/record-page.ts";
 import { type Reading, type Screenful, useRecords } from "../../state/records.ts";
 
@@ -137,7 +137,7 @@ function hasMore({ more, cursor, isBackward }: Screenful, { floor }: BookInfo): 
 
 function summaryOf(screenful: Screenful, shown: number, book: BookInfo): string {
   const { cursor, isBackward, records } = screenful;
-  const counted = `${count(shown)} ${shown === 1 ? "record" : "records"}.`;
+  const counted = `${plural(shown, "record")}.`;
   if (!hasMore(screenful, book)) return counted;
   const side = isBackward ? "older" : "newer";
   if (cursor === records.at(-1)?.seq) return `${counted} There are more, which are ${side}.`;

@@ -7,6 +7,7 @@ import type {
   Failure,
   QueueDescription,
 } from "../../../../packages/sdk/libraries/queue/index.ts";
+import { QUEUE_SUFFIX } from "../../../../packages/wire/names.ts";
 import { Action } from "../../parts/action.tsx";
 import { CopyButton } from "../../parts/copy.tsx";
 import { Loaded } from "../../parts/loaded.tsx";
@@ -117,7 +118,7 @@ function LetterActions({
   count?: number;
 }): JSX.Element | null {
   const { api, may } = useSession();
-  if (!may.to("append", `${queue.name}/$queue`)) return null;
+  if (!may.to("append", queue.name + QUEUE_SUFFIX)) return null;
   const what =
     id === undefined ? (count === 1 ? "the dead letter" : `all ${plural(count, "dead letter")}`) : `message ${id}`;
   const actions = Object.entries(VERBS).map(([verb, { label, done, effect }]) => {

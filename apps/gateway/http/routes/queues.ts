@@ -6,7 +6,7 @@ import type { ServedMessage, ServedQueue } from "../../../../packages/sdk/librar
 import type { ListOptions } from "../../../../packages/wire/calls.ts";
 import { hasCode } from "../../../../packages/wire/errors.ts";
 import { MAX_LIST_BYTES, MAX_WAIT_MS } from "../../../../packages/wire/limits.ts";
-import { HIDDEN_MARK } from "../../../../packages/wire/names.ts";
+import { QUEUE_SUFFIX } from "../../../../packages/wire/names.ts";
 import type { Action } from "../../../../packages/wire/rights.ts";
 import { type Needs, TENANT_PATH } from "../../calls/call.ts";
 import { REPLIES } from "../../contract/replies.ts";
@@ -229,7 +229,7 @@ function asJson(reply: FastifyReply, text: string): Buffer {
 }
 
 function bookOf(name: string): string {
-  return `${name}${HIDDEN_MARK}queue`;
+  return name + QUEUE_SUFFIX;
 }
 
 function may(...actions: Action[]): Needs {

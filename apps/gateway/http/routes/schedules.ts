@@ -4,7 +4,7 @@ import type { ScheduleState, Timing } from "../../../../packages/sdk/libraries/q
 import type { ListOptions } from "../../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../../packages/wire/errors.ts";
 import { DEFAULT_LIST_ITEMS } from "../../../../packages/wire/limits.ts";
-import { HIDDEN_MARK } from "../../../../packages/wire/names.ts";
+import { APP_SUFFIX, QUEUE_SUFFIX } from "../../../../packages/wire/names.ts";
 import { type Needs, TENANT_PATH } from "../../calls/call.ts";
 import { REPLIES } from "../../contract/replies.ts";
 import { choice, closed, type Fields, optional, PAGING, TEXT, TIME } from "../../contract/schemas.ts";
@@ -62,7 +62,7 @@ const KINDS: OwnerKind[] = [
     path: `${TENANT_PATH}/functions/:app/schedules`,
     job: START,
     shown: START,
-    bookOf: ({ app }) => `${app}${HIDDEN_MARK}functions`,
+    bookOf: ({ app }) => app + APP_SUFFIX,
     open: async (tenant, { app }) =>
       (await import("../../../../packages/sdk/libraries/functions/index.ts")).functions(tenant, app),
   },
@@ -72,7 +72,7 @@ const KINDS: OwnerKind[] = [
     path: `${TENANT_PATH}/queues/:name/schedules`,
     job: PUSH,
     shown: { ...PUSH, dataBase64: optional(TEXT) },
-    bookOf: ({ name }) => `${name}${HIDDEN_MARK}queue`,
+    bookOf: ({ name }) => name + QUEUE_SUFFIX,
     open: async (tenant, { name }) =>
       (await import("../../../../packages/sdk/libraries/queue/index.ts")).queue(tenant, name),
   },

@@ -1,5 +1,5 @@
 /** The names of the libraries' hidden books in a tenant. docs/formats.md describes them. */
-import { HIDDEN_MARK } from "../../internal.ts";
+import { APP_SUFFIX, HIDDEN_MARK, QUEUE_SUFFIX } from "../../internal.ts";
 import { escapeName } from "./books.ts";
 
 /** `base` is the name of the book that is read, or the prefix of those that are. */
@@ -8,11 +8,11 @@ export function consumerBookName(base: string, kind: "group" | "processor", name
 }
 
 export function queueBookName(name: string): string {
-  return `${name}${HIDDEN_MARK}queue`;
+  return name + QUEUE_SUFFIX;
 }
 
 export function appBookName(app: string): string {
-  return `${app}${HIDDEN_MARK}functions`;
+  return app + APP_SUFFIX;
 }
 
 export function functionQueueName(app: string, name: string): string {

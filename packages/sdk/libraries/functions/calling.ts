@@ -1,19 +1,19 @@
 /** Starts invocations, and waits for their ends. */
 import { unlessAborted } from "../../../primitives/abort.ts";
 import { type Abortable, WeftlogError } from "../../index.ts";
-import { checkFields, formatTraceparent, hasCode, inSpan, parseTraceparent } from "../../internal.ts";
+import {
+  checkFields,
+  formatTraceparent,
+  hasCode,
+  inSpan,
+  parseTraceparent,
+  type TenantRecord,
+} from "../../internal.ts";
 import { randomId } from "../bookkeeping/ids.ts";
 import type { App } from "./core/app.ts";
 import { FunctionError } from "./core/failure.ts";
 import { findHead, itemOf, requireHead, unknownInvocation } from "./core/lookup.ts";
-import {
-  idTag,
-  type InvocationHeader,
-  type StartEntry,
-  type StateEntry,
-  storedIn,
-  type TenantRecord,
-} from "./core/records.ts";
+import { idTag, type InvocationHeader, type StartEntry, type StateEntry, storedIn } from "./core/records.ts";
 import { invocationAttributes } from "./core/run-trace.ts";
 import { asLogged, checkLabel } from "./core/values.ts";
 import { type Status, statusOf } from "./operating/status.ts";

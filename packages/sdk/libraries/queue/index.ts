@@ -1,4 +1,4 @@
-/** `weftlog/queue`. Start at `queue.ts`. `records.ts` has what is stored, and `fold.ts` the rules. */
+/** `weftlog/queue`. Start at `queue.ts`. `core/records.ts` has what is stored, and `core/fold.ts` the rules. */
 export type { ScheduleState, Timing } from "../schedules/schedules.ts";
 export type { Firing, Missed } from "../schedules/timetable.ts";
 export type { DescribeServiceOptions, ServiceDescription, TenantLag, TenantSetAside } from "../service/describe.ts";

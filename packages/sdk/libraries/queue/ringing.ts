@@ -1,8 +1,7 @@
 /** Connects a queue's alarms to the schedules that they stand for. */
-import { outsideTrace } from "../../internal.ts";
+import { outsideTrace, type TenantRecord } from "../../internal.ts";
 import { isStorageFull } from "../bookkeeping/compaction.ts";
 import { type DueAlarm, fireSchedule } from "../schedules/fire.ts";
-import type { TenantRecord } from "../schedules/schedule-book.ts";
 import type { ScheduleOwner } from "../schedules/schedules.ts";
 import type { Alarm } from "./core/alarms.ts";
 import type { QueueBook } from "./core/queue-book.ts";

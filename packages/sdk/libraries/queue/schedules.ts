@@ -8,11 +8,12 @@ import {
   HIDDEN_MARK,
   invalid,
   stringify,
+  type TenantRecord,
   tooLarge,
 } from "../../internal.ts";
 import { scheduleBookName } from "../bookkeeping/book-names.ts";
 import { checkBytes } from "../bookkeeping/checks.ts";
-import { ScheduleBook, type TenantRecord } from "../schedules/schedule-book.ts";
+import { ScheduleBook } from "../schedules/schedule-book.ts";
 import {
   checkSchedule,
   MAX_JOB_BYTES,

@@ -3,11 +3,11 @@
  * append, on the condition that the schedule is unchanged. So of rival consumers one fires, and a crash loses nothing.
  */
 import { type Condition, WeftlogError } from "../../index.ts";
-import { hasCode } from "../../internal.ts";
+import { hasCode, type TenantRecord } from "../../internal.ts";
 import { isConflict, isOutage } from "../bookkeeping/retry.ts";
 import { reworded } from "../bookkeeping/reworded.ts";
 import { messageOfError } from "../handlers/error-name.ts";
-import type { KnownSchedule, TenantRecord } from "./schedule-book.ts";
+import type { KnownSchedule } from "./schedule-book.ts";
 import type { ScheduleOwner } from "./schedules.ts";
 import { Timetable, timeText } from "./timetable.ts";
 

@@ -1,11 +1,9 @@
 /** The book of a queue's or an app's schedules. Each is the last record of its tag. docs/formats.md describes them. */
-import type { Book, Condition, LogRecord, NewRecord } from "../../index.ts";
-import { hasCode } from "../../internal.ts";
+import type { Book, Condition, LogRecord } from "../../index.ts";
+import { hasCode, type TenantRecord } from "../../internal.ts";
 import { checkFormat, isMissingBook } from "../bookkeeping/books.ts";
 import { warnCompactionFailed } from "../bookkeeping/compaction.ts";
 import type { Missed } from "./timetable.ts";
-
-export type TenantRecord = NewRecord & { book: string };
 
 export interface StoredSchedule<Job> {
   name: string;

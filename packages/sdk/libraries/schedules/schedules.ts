@@ -5,12 +5,12 @@
 import { unlessAborted } from "../../../primitives/abort.ts";
 import { KeyedQueue } from "../../../primitives/keyed-queue.ts";
 import { type Abortable, type Condition, WeftlogError } from "../../index.ts";
-import { checkFields, checkName, invalid, signalOf } from "../../internal.ts";
+import { checkFields, checkName, invalid, signalOf, type TenantRecord } from "../../internal.ts";
 import { ensureBook } from "../bookkeeping/books.ts";
 import { checkBytes } from "../bookkeeping/checks.ts";
 import { isConflict } from "../bookkeeping/retry.ts";
 import { nextSlice } from "../handlers/next-task.ts";
-import type { KnownSchedule, ScheduleBook, StoredSchedule, TenantRecord } from "./schedule-book.ts";
+import type { KnownSchedule, ScheduleBook, StoredSchedule } from "./schedule-book.ts";
 import { type Firing, type Missed, MISSED_CHOICES, Timetable, timeText } from "./timetable.ts";
 
 /** When a schedule fires. */

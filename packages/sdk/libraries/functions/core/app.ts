@@ -1,6 +1,6 @@
 /** What callers and workers of an app share: its book, and a queue for each function. */
 import type { Book, Tenant } from "../../../index.ts";
-import { checkName, HIDDEN_MARK, invalid } from "../../../internal.ts";
+import { checkName, HIDDEN_MARK, invalid, type TenantRecord } from "../../../internal.ts";
 import { appBookName, functionQueueName } from "../../bookkeeping/book-names.ts";
 import { ensureBook } from "../../bookkeeping/books.ts";
 import { randomId } from "../../bookkeeping/ids.ts";
@@ -18,7 +18,6 @@ import {
   SIGNAL_TAG,
   type StartEntry,
   tagsOf,
-  type TenantRecord,
 } from "./records.ts";
 import { AppSchedules } from "./schedules.ts";
 import { SharedSubscription } from "./shared-subscription.ts";

@@ -1,5 +1,6 @@
+import type { TenantRecord } from "../../../internal.ts";
 import type { App } from "./app.ts";
-import { type EndEntry, type EndOutcome, headerOf, type InvocationHeader, type TenantRecord } from "./records.ts";
+import { type EndEntry, type EndOutcome, headerOf, type InvocationHeader } from "./records.ts";
 
 /** A child's result goes to its parent's journal in the same append as its end, so no trim can lose it. */
 export async function endOf(

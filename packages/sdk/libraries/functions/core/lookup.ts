@@ -1,10 +1,10 @@
 /** Reads an invocation's records, for workers and for callers. */
 import { type AppendOptions, type Condition, type LogRecord, WeftlogError } from "../../../index.ts";
-import { hasCode } from "../../../internal.ts";
+import { hasCode, type TenantRecord } from "../../../internal.ts";
 import { isMissingBook } from "../../bookkeeping/books.ts";
 import { isConflict } from "../../bookkeeping/retry.ts";
 import type { App } from "./app.ts";
-import { idTag, type JournalEntry, runTag, type StateEntry, stateOf, storedIn, type TenantRecord } from "./records.ts";
+import { idTag, type JournalEntry, runTag, type StateEntry, stateOf, storedIn } from "./records.ts";
 import { checkLabel } from "./values.ts";
 
 /** A journal's record. A sweep's copy has the original's `seq` and `time`, and may stand after newer records. */

@@ -1,5 +1,5 @@
 /** The records of an app's book, and the messages of its queues. docs/formats.md describes both. */
-import type { LogRecord, NewRecord } from "../../../index.ts";
+import type { LogRecord } from "../../../index.ts";
 import { checkFormat } from "../../bookkeeping/books.ts";
 import type { Failure } from "../../handlers/failure.ts";
 import type { Firing } from "../../schedules/timetable.ts";
@@ -14,8 +14,6 @@ export const RETRY_TAG: string = "retry";
 export const STUCK_TAG: string = "stuck";
 /** The settings of each function's queue. */
 export const FUNCTION_QUEUE: { partitions: number; maxAttempts: number } = { partitions: 4, maxAttempts: Infinity };
-
-export type TenantRecord = NewRecord & { book: string };
 
 /** `run` is random. It tells an invocation from an earlier one with the same `id` that has been trimmed. */
 export interface InvocationId {

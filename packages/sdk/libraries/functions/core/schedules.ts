@@ -1,10 +1,11 @@
 /** An app's schedules, each of which starts an invocation. A schedule's alarm is in its function's queue. */
 import type { Condition } from "../../../index.ts";
+import type { TenantRecord } from "../../../internal.ts";
 import { functionQueueName, scheduleBookName } from "../../bookkeeping/book-names.ts";
 import { checkBytes } from "../../bookkeeping/checks.ts";
 import { QueueBook } from "../../queue/core/queue-book.ts";
 import { prepareAlarm } from "../../queue/ringing.ts";
-import { ScheduleBook, type TenantRecord } from "../../schedules/schedule-book.ts";
+import { ScheduleBook } from "../../schedules/schedule-book.ts";
 import {
   checkSchedule,
   MAX_JOB_BYTES,

@@ -1,11 +1,11 @@
 /** What a caller can do to a pending invocation. Each is one append to its journal, with a message that wakes it. */
-import { hasCode } from "../../../internal.ts";
+import { hasCode, type TenantRecord } from "../../../internal.ts";
 import type { App } from "../core/app.ts";
 import { CallLog, callLogOf } from "../core/call-log.ts";
 import { endOf } from "../core/end.ts";
 import { CANCELLED } from "../core/failure.ts";
 import { appendUnless, findHead, type Head, itemOf, readJournal, requireHead, wrongState } from "../core/lookup.ts";
-import { type BeginEntry, cancelTag, operationKey, type SignalEntry, type TenantRecord } from "../core/records.ts";
+import { type BeginEntry, cancelTag, operationKey, type SignalEntry } from "../core/records.ts";
 import { cannotCleanUp } from "./standing.ts";
 
 /** How many children are cancelled at once. */

@@ -5,11 +5,12 @@
  */
 import { pause } from "../../../../primitives/abort.ts";
 import type { Condition } from "../../../index.ts";
+import type { TenantRecord } from "../../../internal.ts";
 import { isConflict, isTransient, OUTAGE_PAUSE_MS, retryTransient } from "../../bookkeeping/retry.ts";
 import type { Failure } from "../../handlers/failure.ts";
 import type { App } from "../core/app.ts";
 import { readJournal } from "../core/lookup.ts";
-import { type JournalEntry, runTag, type StartEntry, type TenantRecord } from "../core/records.ts";
+import { type JournalEntry, runTag, type StartEntry } from "../core/records.ts";
 
 export interface Effects {
   records?: readonly TenantRecord[] | undefined;

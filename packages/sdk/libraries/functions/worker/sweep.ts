@@ -6,7 +6,7 @@
  */
 import { pause } from "../../../../primitives/abort.ts";
 import type { Condition, LogRecord } from "../../../index.ts";
-import { hasCode } from "../../../internal.ts";
+import { hasCode, type TenantRecord } from "../../../internal.ts";
 import { warnCompactionFailed } from "../../bookkeeping/compaction.ts";
 import type { App } from "../core/app.ts";
 import { itemOf } from "../core/lookup.ts";
@@ -21,7 +21,6 @@ import {
   storedIn,
   SWEEP_TAG,
   type SweepRecord,
-  type TenantRecord,
 } from "../core/records.ts";
 
 /** Small enough for one append to have a condition for each record. */
