@@ -1,6 +1,7 @@
 import { Command } from "commander";
 import { packageVersion } from "../../packages/primitives/package-files.ts";
 import { addAppend } from "./commands/append.ts";
+import { addAudit } from "./commands/audit.ts";
 import { addBackup } from "./commands/backup.ts";
 import { addBook } from "./commands/book.ts";
 import { addCluster } from "./commands/cluster.ts";
@@ -52,6 +53,7 @@ export function buildProgram(): Command {
   addTenant(program);
   addDefaults(program);
   addToken(program);
+  addAudit(program);
   addBook(program);
   addGroup(program);
   addQueue(program);

@@ -10,6 +10,7 @@ import { until } from "../../packages/log/until.ts";
 import { Metrics } from "../../packages/telemetry/metrics.ts";
 import { answerFrom } from "../../packages/vlog/open.ts";
 import { keptAdminToken } from "../gateway/auth/admin-token.ts";
+import { openJwts } from "../gateway/auth/open-jwts.ts";
 import type { Service } from "../gateway/contract/service.ts";
 import { Scheduler } from "../gateway/fairness/event-loop-scheduler.ts";
 import type { LogService } from "../gateway/log/log-service.ts";
@@ -44,11 +45,12 @@ export function startSingleProcess(options: SingleProcessOptions): Promise<Singl
   return Lifetime.begin(options.data, "embedded", async (life) => {
     life.directory.raiseFormat();
     const adminToken = options.adminToken ?? keptAdminToken(life.directory.path);
+    const jwts = await openJwts(life, options.jwt, options.logger ?? SILENT);
     const log = startRoles(life, options);
     life.onHalt(() => log.halt());
     life.onClose(() => log.close(() => life.fault === undefined));
     await until(() => life.fault !== undefined || log.whyNotServing() === undefined);
-    return { service: new Router(onlyLog(life, log), adminToken), adminToken };
+    return { service: new Router(onlyLog(life, log), adminToken, jwts), adminToken };
   });
 }
 

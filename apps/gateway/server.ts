@@ -5,6 +5,7 @@ import { joinCluster, type RoleOptions } from "../../packages/log/runtime/cluste
 import { Lifetime, type Running } from "../../packages/log/runtime/lifetime.ts";
 import { observeDisk } from "../../packages/log/runtime/metrics.ts";
 import { keptAdminToken } from "./auth/admin-token.ts";
+import { openJwts } from "./auth/open-jwts.ts";
 import { ClusterLogs, type ClusterLogsOptions } from "./cluster/cluster-logs.ts";
 import type { Service } from "./contract/service.ts";
 import { Scheduler } from "./fairness/event-loop-scheduler.ts";
@@ -17,6 +18,7 @@ export function startGateway(options: GatewayOptions): Promise<Running & { servi
   return Lifetime.begin(options.data, "gateway", async (life) => {
     const directory = life.directory.path;
     const adminToken = options.adminToken ?? keptAdminToken(directory);
+    const jwts = await openJwts(life, options.jwt, options.logger);
     const dependencies = await joinCluster(life, options);
     const space = new DiskSpace(directory, options);
     observeDisk(options.metrics, space);
@@ -31,6 +33,6 @@ export function startGateway(options: GatewayOptions): Promise<Running & { servi
     const close = (): Promise<void> => (closing ??= logs.close(() => life.fault === undefined));
     life.onHalt(() => void close());
     life.onClose(close);
-    return { service: new Router(logs, adminToken), adminToken };
+    return { service: new Router(logs, adminToken, jwts), adminToken };
   });
 }

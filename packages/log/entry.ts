@@ -14,6 +14,7 @@
  */
 import { hash } from "node:crypto";
 import { crc32 } from "node:zlib";
+import type { AuditNote } from "../wire/audit.ts";
 import { ByteReader, ByteWriter, textOf } from "../wire/bytes.ts";
 import type { Policy, ServerStatus } from "../wire/status.ts";
 
@@ -92,6 +93,8 @@ export type Change =
   | { type: "checkpoint"; checkpoint: Checkpoint; before: string }
   /** Tells storage to erase at once everything that was deleted before this entry. */
   | { type: "erase" }
+  /** An event for the index's audit trail. `origin` identifies its request, so that a repeat is recorded once. */
+  | { type: "audit"; note: AuditNote; tenant?: number | undefined; origin: string }
   /** Skips seqs: the next one given out is higher than `seq`. */
   | { type: "jump"; seq: number }
   /**

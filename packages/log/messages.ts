@@ -1,5 +1,6 @@
-/** The messages between roles. On the bus each is MessagePack of [version, message], and may come twice or never. */
 import { Packr } from "msgpackr";
+/** The messages between roles. On the bus each is MessagePack of [version, message], and may come twice or never. */
+import type { AuditNote } from "../wire/audit.ts";
 import type { Problem } from "../wire/errors.ts";
 import type { LogStatus, Policy, ServerStatus, ShardStatus } from "../wire/status.ts";
 import type { Checkpoint, Progress } from "./entry.ts";
@@ -22,13 +23,20 @@ export interface BodyPart {
   hasBlocks?: boolean;
 }
 
-/** What gateways ask of a log's leader, for themselves or for the admin. */
-export type LeaderRequest =
+/**
+ * What gateways ask of a log's leader, for themselves or for the admin. If the request changes anything, its `audit`
+ * goes into the same entry as the change.
+ */
+export type LeaderRequest = LeaderTask & { audit?: AuditNote | undefined };
+
+type LeaderTask =
   | { type: "open"; shard: string; request: number }
   | { type: "seal"; segment: number }
   /** For linearizable reads. The reply has the position of an entry that was appended after the request arrived. */
   | { type: "barrier" }
   | { type: "status" }
+  /** Only records its `audit`, for something that changes nothing, such as a backup. */
+  | { type: "audit"; tenant?: number }
   | { type: "checkpoint"; checkpoint: Checkpoint }
   | { type: "drop"; segment: number }
   | { type: "jump"; seq: number }

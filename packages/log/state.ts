@@ -220,6 +220,8 @@ export class LogState {
         this.cluster = change.cluster;
         this.log = change.log;
         return;
+      case "audit":
+        return;
       case "lead":
         this.leader = { id: author, name: change.name };
         return;

@@ -13,6 +13,7 @@ export type {
   Usage,
   Retention,
   Scope,
+  RevokeOptions,
   ServiceTokenInfo,
   ServiceTokenSettings,
   ShardSettings,
@@ -53,5 +54,8 @@ export type {
 } from "./model/options.ts";
 export type { Handler, Latest, LogRecord, NewRecord, RecordPage, TenantLogRecord } from "./model/records.ts";
 export type { Tenant } from "./handles/tenant.ts";
+export type { Actor, AuditAction, AuditEvent } from "../wire/audit.ts";
+export type { AuditOptions } from "./handles/audit.ts";
+export type { TokenOption } from "./transport/token-source.ts";
 export type { ServiceTokens, Tokens } from "./handles/tokens.ts";
 export type { Schema } from "./model/schema.ts";

@@ -13,7 +13,7 @@ export { signalOf } from "./model/options.ts";
 
 // The protocol's limits, within which a library sizes its appends and reads, and the mark in a hidden book's name.
 export { MAX_CONDITIONS, MAX_COUNTED_RECORDS, MAX_DATA_BYTES } from "../wire/limits.ts";
-export { APP_SUFFIX, HIDDEN_MARK, QUEUE_SUFFIX, STORE_SUFFIX } from "../wire/names.ts";
+export { APP_SUFFIX, HIDDEN_MARK, QUEUE_SUFFIX, REWIND_TAG, STORE_SUFFIX } from "../wire/names.ts";
 export { MAX_FOUND_TENANTS, MAX_GROUP_PARTITIONS, MAX_JSON_DEPTH, MAX_TAGS } from "../wire/limits.ts";
 
 // Encodings: to pack snapshots, to name a timer briefly, and to check a processor's output as the server will.

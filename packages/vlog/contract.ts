@@ -29,7 +29,8 @@ import type { Page } from "../wire/page.ts";
 import type { ResolvedPlacement } from "../wire/placement.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../wire/requests.ts";
 import type { Grant } from "../wire/rights.ts";
-import type { BookRow, DirectoryRow, Facts, TenantRow, TokenRow } from "./index/catalog.ts";
+import type { AuditRange } from "./index/audit.ts";
+import type { AuditRow, BookRow, DirectoryRow, Facts, TenantRow, TokenRow } from "./index/catalog.ts";
 import type { Command, Effect } from "./index/commands.ts";
 import type { Blame } from "./interference/meter.ts";
 import type { JudgedFrame } from "./operations/append.ts";
@@ -40,7 +41,8 @@ import type { WaitListener } from "./read/posting-scan.ts";
 import type { TailQuery } from "./read/tail.ts";
 
 export { SYSTEM_TENANT } from "./index/catalog.ts";
-export type { BookRow, DirectoryRow, StoredBookSettings, TenantRow, TokenRow } from "./index/catalog.ts";
+export type { AuditPlace, AuditRange } from "./index/audit.ts";
+export type { AuditRow, BookRow, DirectoryRow, StoredBookSettings, TenantRow, TokenRow } from "./index/catalog.ts";
 export type { Command, Effect, ServiceTokens } from "./index/commands.ts";
 export { LEAP_MS } from "./index/log-index.ts";
 export { BEING_IMPORTED, noSuchTenant, noSuchToken, overQuota } from "./index/refusals.ts";
@@ -92,11 +94,12 @@ interface Lookups {
   tenant(id: number): TenantRow | undefined;
   /** The tenant's own quota over the default one. It is the same object until either changes, unless both are set. */
   quota(tenant: TenantRow): Quota;
-  /** Service tokens belong to `SYSTEM_TENANT`. They are made in the first log, and the others have copies. */
+  /** Service tokens and named admin tokens belong to `SYSTEM_TENANT`. The first log has them, and the others copies. */
   token(tenant: number, id: string): TokenRow | undefined;
   serviceTokens(): TokenRow[];
   book(tenant: number, name: string): BookRow | undefined;
-  bookInfo(tenant: number, book: BookRow): BookInfo;
+  /** With `tags`, its `last` is that of the records which carry one of them. */
+  bookInfo(tenant: number, book: BookRow, tags?: string[]): BookInfo;
   /** How many hidden books belong to this one, deleted ones too. It stops counting at `most`. */
   countHiddenBooks(tenant: number, book: string, most: number): number;
   /** The last seq of a book or of a tag in it; 0 if none, or the book is trimmed past it. Tag trims do not count. */
@@ -197,6 +200,8 @@ interface Lists {
   /** Only the tokens that can do nothing beyond `grant`. */
   listTokens(tenant: TenantRow, grant: Grant, options: ListOptions, signal?: AbortSignal): Promise<ListPage<TokenRow>>;
   listTagFloors(tenant: number, book: string, after?: string): Result<"export.tagFloors">;
+  /** Audit events, newest first. It takes one step, so the range's limit must be small. */
+  listAudit(range: AuditRange): AuditRow[];
 }
 
 interface Administration {

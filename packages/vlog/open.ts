@@ -7,6 +7,7 @@ import { HIDDEN_MARK } from "../wire/names.ts";
 import type { Page } from "../wire/page.ts";
 import { Rights } from "../wire/rights.ts";
 import type { VirtualLogs } from "./contract.ts";
+import { listEvents } from "./index/audit.ts";
 import { type BookRow, LOG_READERS } from "./index/catalog.ts";
 import { keyOfName, streamKey } from "./index/store/keys.ts";
 import { countProducers, quotaOf, usageOf } from "./index/usage.ts";
@@ -109,7 +110,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     serviceTokens: () => catalog.serviceTokens(),
     // A deleted tenant's books keep their rows until a purge.
     book: (tenant, name) => catalog.tenant(tenant) && catalog.book(tenant, name),
-    bookInfo: (tenant, book) => bookInfo(index, tenant, book),
+    bookInfo: (tenant, book, tags) => bookInfo(index, tenant, book, tags),
     countHiddenBooks: (tenant, book, most) => countHiddenBooks(index, tenant, book, most),
     lastSeq: (tenant, book, tag) => lastSeq(index, tenant, book, tag),
     hasRecordsAfter: (tenant, book, seq) => hasRecordsAfter(index, tenant, book, seq),
@@ -170,8 +171,8 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
       const isShown = ({ deleted, name }: BookRow): boolean =>
         !deleted && (hidden || !name.includes(HIDDEN_MARK)) && name.includes(contains) && rights.reaches(name);
       const itemOf = (book: BookRow): BookInfo | undefined =>
-        isShown(book) ? bookInfo(index, tenant.id, book) : undefined;
-      return pageOfBooks(context, tenant, itemOf, options, signal);
+        isShown(book) ? bookInfo(index, tenant.id, book, grant.tags) : undefined;
+      return pageOfBooks(context, tenant, itemOf, options, signal, grant.tags?.length);
     },
     exportBooks(tenant, options, signal) {
       const itemOf = (book: BookRow): ExportedBook | undefined =>
@@ -181,6 +182,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
       return pageOfBooks(context, tenant, itemOf, options, signal);
     },
     listTokens: (tenant, grant, options, signal) => listTokens(context, tenant, grant, options, signal),
+    listAudit: (range) => listEvents(catalog, range),
     listTagFloors: (tenant, book, after) => listTagFloors(index, tenant, book, after),
 
     requireShards: (field, names) => requireShards(context, field, names),

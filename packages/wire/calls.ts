@@ -1,4 +1,5 @@
 /** The JSON calls that a gateway answers, over HTTP and over the socket alike: their names, arguments and results. */
+import type { Actor, AuditPage, AuditQuery } from "./audit.ts";
 import type { ChangesPage, ChangesQuery, ListedTenant } from "./changes.ts";
 import type { Activity, ActivityFigures, ActivityHistory, Interference } from "./interference.ts";
 import type { Placement, ResolvedPlacement } from "./placement.ts";
@@ -114,17 +115,28 @@ export type TenantChanges = Changes<TenantSettings> & { merge?: Merge };
 export type BookChanges = Changes<BookSettings> & { merge?: Pick<Merge, "retention"> };
 
 export interface TokenSettings {
+  /** A label for people. Several tokens may have the same one, as while one replaces another. */
+  name?: string;
   scopes?: Scope[];
   bookPrefix?: string;
+  /** It reaches only the books with exactly these names, and their hidden books. */
+  books?: string[];
+  /** It sees and writes only the records that carry one of these. */
+  tags?: string[];
   /** RFC 3339. */
   expiresAt?: string;
 }
 
 export interface ServiceTokenSettings extends TokenSettings {
-  /** A label for people. Several tokens may have the same one, as while one replaces another. */
-  name?: string;
   /** It reaches the tenants whose names start with this, and by default all. */
   tenantPrefix?: string;
+  /** Makes it an admin token, which takes no limit but `expiresAt`. */
+  admin?: boolean;
+}
+
+export interface RevokeOptions {
+  /** Also revokes the tokens that it made, those that they made, and so on. */
+  cascade?: boolean | undefined;
 }
 
 export interface TenantInfo extends TenantSettings {
@@ -160,6 +172,8 @@ export interface TokenInfo extends TokenSettings {
   id: string;
   scopes: Scope[];
   createdAt: string;
+  /** Absent if the token is older than this field. */
+  createdBy?: Actor;
 }
 
 export interface ServiceTokenInfo extends ServiceTokenSettings, TokenInfo {
@@ -189,6 +203,8 @@ export interface Count {
 export interface Access {
   scopes: Scope[];
   bookPrefix?: string;
+  books?: string[];
+  tags?: string[];
   /** Only a service token has one. It is empty if the token reaches every tenant. */
   tenantPrefix?: string;
 }
@@ -297,6 +313,8 @@ const CALLS = {
   ),
   /** At most `MAX_LIST_ITEMS` books. Any token of the tenant may ask. */
   "book.placements": call<OfTenant & { books: string[] }, Placements>("none"),
+  /** Records the export in the audit trail. */
+  "export.begin": call<OfTenant, Nothing>("idempotent"),
   "export.books": call<OfTenant & ListOptions, { books: ExportedBook[]; next?: string }>("none"),
   "export.tagFloors": call<OfBook & { after?: string }, { tags: TagFloor[]; next?: string }>("none"),
   /** For a tenant with no book yet, whose old seqs go up to `through`. It takes no appends until `import.end`. */
@@ -307,12 +325,14 @@ const CALLS = {
   "import.end": call<OfTenant, Nothing>("idempotent"),
   "token.create": call<OfTenant & TokenSettings, TokenInfo & { token: string }>("once"),
   "token.get": call<OfToken, TokenInfo>("none"),
-  "token.delete": call<OfToken, Nothing>("once"),
+  "token.delete": call<OfToken & RevokeOptions, Nothing>("once"),
   "token.list": call<OfTenant & Omit<ListOptions, "prefix">, { tokens: TokenInfo[]; next?: string }>("none"),
   "serviceToken.create": call<ServiceTokenSettings, ServiceTokenInfo & { token: string }>("once"),
   "serviceToken.get": call<{ id: string }, ServiceTokenInfo>("none"),
-  "serviceToken.delete": call<{ id: string }, Nothing>("once"),
+  "serviceToken.delete": call<{ id: string } & RevokeOptions, Nothing>("once"),
   "serviceToken.list": call<Omit<ListOptions, "prefix">, { tokens: ServiceTokenInfo[]; next?: string }>("none"),
+  "audit.list": call<AuditQuery, AuditPage>("none"),
+  "audit.ofTenant": call<OfTenant & AuditQuery, AuditPage>("none"),
   /** A tenant's token gets only its own row. */
   "activity.get": call<Nothing, Activity>("none"),
   "activity.history": call<Nothing, ActivityHistory>("none"),

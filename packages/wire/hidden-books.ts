@@ -12,6 +12,8 @@ interface HiddenBookProperties {
   listsTags?: true;
   /** It says when the book that it belongs to expires. Changing it needs the right to delete that book. */
   holdsExpiry?: true;
+  /** A record in it that carries `REWIND_TAG` is entered in the audit trail. */
+  takesRewinds?: true;
 }
 
 /**
@@ -26,6 +28,7 @@ const KINDS: readonly (HiddenBookProperties & { suffix: RegExp })[] = [
   { suffix: /^\/\$stream$/, holdsProgress: true },
   // The control book of a group or processor, and the state of a Durable Stream. Either may belong to a hidden book.
   { suffix: /\/\$(?:group|processor)\/[^$]+$/, listsTags: true },
+  { suffix: /\/\$group\/[^$]+$/, takesRewinds: true },
   { suffix: /\/\$stream$/, holdsExpiry: true },
 ];
 

@@ -43,7 +43,13 @@ export const MAX_GROUP_PARTITIONS: number = 1024;
 export const MAX_COPIES: number = 9;
 /** The quota `tokens` where none is set. */
 export const DEFAULT_TOKENS: number = 100_000;
-/** One command copies them all to a log. */
+/** For a token's `books`, and for its `tags`. The limit in bytes is for the two lists together. */
+export const MAX_GRANTED_NAMES: number = 100;
+export const MAX_GRANTED_BYTES: number = 4 * KIB;
+/** How many tokens that still exist a token may descend from. The index lists it under each of them. */
+export const MAX_TOKEN_ANCESTORS: number = 16;
+export const MAX_JWT_BYTES: number = 12 * KIB;
+/** Service tokens and named admin tokens together. One command copies them all to a log. */
 export const MAX_SERVICE_TOKENS: number = 1000;
 
 /** The index keeps this many verdicts for each producer, so a producer's unanswered frames must span no more. */

@@ -15,6 +15,8 @@ export const APP_SUFFIX: string = "/$functions";
 export const EXPIRING_TAG: string = "stream:expires";
 /** The reserved tenant that holds the books which a service's workers share: see `shared-books.ts`. */
 export const SERVICES_TENANT: string = "$services";
+/** The tag on the record that rewinds a group, in the group's control book. It wakes a service, and is audited. */
+export const REWIND_TAG: string = "rewind";
 /** How every service token starts. */
 export const SERVICE_TOKEN_START: string = "wl_service_";
 
@@ -55,6 +57,11 @@ export function checkName(kind: NameKind, field: string, name: unknown): asserts
 /** For a tenant to read or append to, which may be the reserved one. */
 export function checkTenantName(name: unknown): asserts name is string {
   if (name !== SERVICES_TENANT) checkName("name", "tenant", name);
+}
+
+/** Whether the book is one of these, or a hidden book of one. */
+export function isAmongBooks(book: string, books: readonly string[]): boolean {
+  return books.some((each) => book.startsWith(each) && (book === each || book.startsWith(HIDDEN_MARK, each.length)));
 }
 
 /** The prefix of the names that start with both, or `undefined` if no name can. */

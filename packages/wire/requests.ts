@@ -89,7 +89,12 @@ export interface RecordFilter {
   position?: number | undefined;
 }
 
-export interface ReadRequest extends RecordFilter {
+export interface WithinBooks {
+  /** Across a tenant: only these books and their hidden books. The gateway sets it from the token. */
+  books?: string[] | undefined;
+}
+
+export interface ReadRequest extends RecordFilter, WithinBooks {
   /** Makes it a read of the log's order across these tenants. `tenant` is then `ALL_TENANTS`. */
   across?: TenantRange | undefined;
   /** Only records with this key. Its search is bounded, so a page may have `more` and no record. */

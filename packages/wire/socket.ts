@@ -12,7 +12,8 @@
  *   others    their remaining fields as one JSON object
  *
  * The client says `hello` and waits for `welcome`. It numbers its requests from 1, and each gets one answer or an
- * `error`. An `error` with id 0 ends the connection.
+ * `error`. An `error` with id 0 ends the connection. The `welcome` says how long the token has left, if it expires. A
+ * connection keeps its token, so a client renews one by connecting again.
  *
  * Credit to the server: a client keeps its unanswered requests within the `welcome`'s limits, and an answer gives a
  * request's share back. A subscription counts as a request until `cancel` or its `error`.
@@ -47,7 +48,14 @@ export type ClientMessage =
   | { type: "ping"; id: 0 };
 
 export type ServerMessage =
-  | { type: "welcome"; id: 0; version: number; windowBytes: number; maxRequests: number }
+  | {
+      type: "welcome";
+      id: 0;
+      version: number;
+      windowBytes: number;
+      maxRequests: number;
+      expiresInMs?: number | undefined;
+    }
   | { type: "verdict"; id: number; verdict: Verdict }
   | { type: "answer"; id: number; answer: Answer }
   | { type: "page"; id: number; page: Page }

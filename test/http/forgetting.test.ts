@@ -28,6 +28,7 @@ test("a token with every scope is refused backups, exports, imports and cluster 
     "backup.state": { log },
     "backup.entries": { log, from: 1 },
     "backup.batches": { log, segment: 1, from: 0, to: 1 },
+    "export.begin": { tenant },
     "export.books": { tenant },
     "export.tagFloors": { tenant, book },
     "import.begin": { tenant, through: 2 ** 40 },

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { type AddressInfo, connect } from "node:net";
 import { pino } from "pino";
 import { expect } from "vitest";
-import { startSingleProcess } from "../../apps/embedded/single-process.ts";
+import { type SingleProcessOptions, startSingleProcess } from "../../apps/embedded/single-process.ts";
 import type { Service } from "../../apps/gateway/contract/service.ts";
 import { buildHttpServer, type HttpOptions } from "../../apps/gateway/http-server.ts";
 import { andThen } from "../../packages/primitives/maybe-promise.ts";
@@ -28,10 +28,13 @@ export type Reply = Awaited<ReturnType<Gateway["ask"]>>;
  * The real service behind the real server, with a tap between them that counts reads and can hold appends back. Appends
  * in a lane pass the tap by, so there are none unless asked for.
  */
-export async function startGateway(options: Partial<HttpOptions> = {}, lanes?: "with lanes") {
+export async function startGateway(
+  { jwt, auditRetentionMs, ...options }: Partial<HttpOptions & SingleProcessOptions> = {},
+  lanes?: "with lanes",
+) {
   const logLines: string[] = [];
   const logger = pino({ level: "trace" }, { write: (line) => void logLines.push(line) });
-  const backend = await startSingleProcess({ data: scratchDir(), logger });
+  const backend = await startSingleProcess({ data: scratchDir(), logger, jwt, auditRetentionMs });
   defer(() => backend.close());
   const real = backend.service;
   const tap = {

@@ -3,7 +3,13 @@ import type { Command } from "commander";
 import { copiesFor } from "../../orderer/core/settings.ts";
 import type { ClusterPlan, ClusterProcess } from "../cluster/local-cluster.ts";
 import { addOptions, dataOption, envOption, integer } from "../options/arguments.ts";
-import { fairnessOption, type GatewayFlags } from "../options/gateway-options.ts";
+import {
+  type AccessFlags,
+  accessOptions,
+  fairnessOption,
+  type GatewayFlags,
+  jwtSettings,
+} from "../options/gateway-options.ts";
 import { addressOptions, logLevelOption } from "../options/listen-options.ts";
 import { metricsTenantsOption } from "../options/metrics-options.ts";
 import { addOrdererOptions, type OrdererFlags, ordererSettings } from "../options/orderer-options.ts";
@@ -19,7 +25,7 @@ const MAX_PORT = 65_535;
 
 type SharedGatewayFlags = Pick<GatewayFlags, "host" | "port" | "metricsTenants" | "fairness" | "logLevel">;
 
-interface Options extends OrdererFlags, TimingFlags, SharedGatewayFlags {
+interface Options extends OrdererFlags, TimingFlags, AccessFlags, SharedGatewayFlags {
   data: string;
   gateways: number;
   spares: number;
@@ -43,7 +49,7 @@ export function addCluster(program: Command): void {
     envOption("--spares <count>", "storage servers beyond the shards'", integer(0, MAX_PROCESSES)).default(1),
   ]);
   addTimingOptions(addOrdererOptions(command, 2));
-  addOptions(command, [fairnessOption(), metricsTenantsOption(), logLevelOption()])
+  addOptions(command, [fairnessOption(), ...accessOptions(), metricsTenantsOption(), logLevelOption()])
     .addHelpText("after", HELP)
     .action(cluster);
 }
@@ -68,6 +74,9 @@ function planOf(options: Options): ClusterPlan {
   if (port + options.gateways - 1 > MAX_PORT) {
     throw new UsageError(`--port leaves no room for ${options.gateways} gateways up to ${MAX_PORT}.`);
   }
+  const { metricsTenants, fairness, jwtJwks, jwtIssuer, jwtAudience } = options;
+  const jwt = jwtSettings(options) && { jwtJwks, jwtIssuer, jwtAudience };
+  const auditRetention = options.auditRetention && `${options.auditRetention}s`;
   return {
     data,
     adminToken: process.env.WEFTLOG_ADMIN_TOKEN || undefined,
@@ -75,7 +84,7 @@ function planOf(options: Options): ClusterPlan {
     copies: copiesPerShard,
     storageServers,
     gateways: Array.from({ length: options.gateways }, (_, index) =>
-      flagsOf({ host, port: port && port + index, metricsTenants: options.metricsTenants, fairness: options.fairness }),
+      flagsOf({ host, port: port && port + index, metricsTenants, fairness, ...jwt, auditRetention }),
     ),
     ordererFlags: flagsOf({ shards, policy, copies, fanIn, autoHigh, autoLow, autoSustainMs }),
     commonFlags: flagsOf({ detectMs: options.detectMs, absenceMs: options.absenceMs, logLevel: options.logLevel }),

@@ -1,10 +1,19 @@
 /** The options of a gateway, whether it is a cluster's or part of `weftlog serve`. */
 import type { Command, Option } from "commander";
-import type { SingleProcessOptions } from "../../embedded/single-process.ts";
-import { addOptions, bytesOfMb, envOption, integer } from "./arguments.ts";
+import type { GatewaySettings } from "../../gateway/routing/indexed-log.ts";
+import { UsageError } from "../terminal/failure.ts";
+import { addOptions, bytesOfMb, durationSeconds, envOption, integer, nonEmpty } from "./arguments.ts";
 import { addListenOptions, type ListenOptions } from "./listen-options.ts";
 
-export interface GatewayFlags extends ListenOptions {
+export interface AccessFlags {
+  jwtJwks?: string;
+  jwtIssuer?: string;
+  jwtAudience?: string;
+  /** In seconds. */
+  auditRetention?: number;
+}
+
+export interface GatewayFlags extends ListenOptions, AccessFlags {
   cacheMb?: number;
   auxMb?: number;
   fairness: string;
@@ -15,7 +24,28 @@ export function addGatewayOptions(command: Command): Command {
     envOption("--cache-mb <size>", "memory for recent records, in MiB", integer(1, 1024 * 1024)),
     envOption("--aux-mb <size>", "disk for auxiliary data, in MiB; 0 keeps none", integer(0, 16 * 1024)),
     fairnessOption(),
+    ...accessOptions(),
   ]);
+}
+
+export function accessOptions(): Option[] {
+  return [
+    envOption("--jwt-jwks <file|url>", "accept JWTs that a key of this JSON Web Key Set has signed", nonEmpty),
+    envOption("--jwt-issuer <text>", "the iss that a JWT must have", nonEmpty),
+    envOption("--jwt-audience <text>", "the aud that a JWT must have", nonEmpty),
+    envOption("--audit-retention <duration>", "how long audit events are kept (default: 90d)", durationSeconds),
+  ];
+}
+
+/** All three are needed, or a JWT that the same keys signed for another system would work here too. */
+export function jwtSettings({
+  jwtJwks: jwks,
+  jwtIssuer: issuer,
+  jwtAudience: audience,
+}: AccessFlags): GatewaySettings["jwt"] {
+  if (jwks !== undefined && issuer !== undefined && audience !== undefined) return { jwks, issuer, audience };
+  if ((jwks ?? issuer ?? audience) === undefined) return undefined;
+  throw new UsageError("--jwt-jwks, --jwt-issuer and --jwt-audience go together. Give all three.");
 }
 
 export function fairnessOption(): Option {
@@ -23,9 +53,13 @@ export function fairnessOption(): Option {
   return envOption("--fairness <mode>", description).choices(["on", "off"]).default("on");
 }
 
-type GatewayFlagValues = Pick<SingleProcessOptions, "adminToken" | "cacheBytes" | "auxBytes" | "isFair">;
-
-export function gatewaySettings({ cacheMb, auxMb, fairness }: GatewayFlags): GatewayFlagValues {
-  const adminToken = process.env.WEFTLOG_ADMIN_TOKEN || undefined;
-  return { adminToken, cacheBytes: bytesOfMb(cacheMb), auxBytes: bytesOfMb(auxMb), isFair: fairness === "on" };
+export function gatewaySettings(flags: GatewayFlags): GatewaySettings {
+  return {
+    adminToken: process.env.WEFTLOG_ADMIN_TOKEN || undefined,
+    jwt: jwtSettings(flags),
+    auditRetentionMs: flags.auditRetention && 1000 * flags.auditRetention,
+    cacheBytes: bytesOfMb(flags.cacheMb),
+    auxBytes: bytesOfMb(flags.auxMb),
+    isFair: flags.fairness === "on",
+  };
 }

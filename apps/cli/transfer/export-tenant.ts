@@ -51,6 +51,7 @@ export async function exportTenant(session: Session, tenant: string, path: strin
 
 async function* linesOf(session: Session, tenant: string, report: ExportReport): AsyncGenerator<TenantFileLine> {
   const { retention, weight, quota } = await session.call("tenant.get", { tenant });
+  await session.call("export.begin", { tenant });
   const books = await listBooks(session, tenant);
   const through = (await session.read({ tenant, limit: 1, direction: "backward" }, { linearizable: true })).position;
   Object.assign(report, { books: [...books.values()].filter(({ deleted }) => !deleted).length, position: through });

@@ -5,10 +5,9 @@ import type { CallName } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { SERVICES_TENANT } from "../../../packages/wire/names.ts";
 import { forbidden, Rights, unauthenticated } from "../../../packages/wire/rights.ts";
-import type { TokenIdentity } from "../contract/service.ts";
 import type { Principal } from "../log/log-service.ts";
 import { findFresh, type OpenLog } from "../log/open-log.ts";
-import { addressOf, isServiceToken, rowOfToken } from "./tokens.ts";
+import { isSystemToken, rowOfToken } from "./tokens.ts";
 
 /**
  * The principal's rights across a whole log. The caller must show only the tenants that they `reachesTenant`, and check
@@ -16,13 +15,13 @@ import { addressOf, isServiceToken, rowOfToken } from "./tokens.ts";
  */
 export function authorizeAcross({ vlog }: OpenLog, principal: Principal): MaybePromise<Rights> {
   vlog.requireServing();
-  if ("adminOf" in principal) return Rights.ADMIN;
+  if ("grant" in principal) return new Rights(principal.grant);
   const { token } = principal;
   return andThen(
     findFresh(vlog, () => rowOfToken(vlog, token)),
     (row) => {
       if (row === undefined) throw unknownToken(vlog, token);
-      if (!isServiceToken(token)) throw notAcross();
+      if (!isSystemToken(token)) throw notAcross();
       return new Rights(row);
     },
   );
@@ -32,14 +31,10 @@ export function notAcross(): WeftlogError {
   return forbidden("only a service token or the admin token may reach across tenants");
 }
 
-export function identityOfService(token: string, { access, isReadOnly }: Rights): TokenIdentity {
-  return { service: addressOf(token)!.id, readOnly: isReadOnly, access };
-}
-
 /** A log that was only just added has no copy of the service tokens yet, so it cannot tell that one is unknown. */
 export function unknownToken(vlog: VirtualLogs, token: string): WeftlogError {
   const lacksCopy = vlog.logSettings().serviceTokensAt === undefined && vlog.describe().number > 0;
-  if (!lacksCopy || !isServiceToken(token)) return unauthenticated();
+  if (!lacksCopy || !isSystemToken(token)) return unauthenticated();
   return new WeftlogError("unavailable", "the log is new, and has yet to learn the service tokens; try again");
 }
 

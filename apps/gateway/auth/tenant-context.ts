@@ -2,12 +2,12 @@ import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-p
 import { type BookRow, noSuchTenant, type TenantRow, type VirtualLogs } from "../../../packages/vlog/contract.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { noSuchBook } from "../../../packages/wire/refusals.ts";
-import { forbidden, Rights } from "../../../packages/wire/rights.ts";
+import { forbidden, Rights, unauthenticated } from "../../../packages/wire/rights.ts";
 import type { CallOptions } from "../contract/service.ts";
 import type { Principal } from "../log/log-service.ts";
 import { findFresh, type OpenLog } from "../log/open-log.ts";
 import { unknownToken } from "./across-tenants.ts";
-import { addressOf, rowOfToken } from "./tokens.ts";
+import { addressOf, hasExpired, rowOfToken } from "./tokens.ts";
 
 /** A request that has been authorized for one tenant. */
 export interface TenantContext extends CallOptions {
@@ -27,7 +27,9 @@ export function resolvePrincipal(log: OpenLog, principal: Principal): MaybePromi
 export function authorize(log: OpenLog, principal: Principal, name: string): MaybePromise<TenantContext> {
   return andThen(resolvePrincipal(log, principal), (context) => {
     if (context === undefined) {
-      const isKnown = "adminOf" in principal || ("serviceOf" in principal && rowOfToken(log.vlog, principal.token));
+      if ("grant" in principal)
+        throw hasExpired(principal.grant) ? unauthenticated() : WeftlogError.from(noSuchTenant(name));
+      const isKnown = "tenant" in principal && rowOfToken(log.vlog, principal.token);
       throw isKnown ? WeftlogError.from(noSuchTenant(name)) : unknownToken(log.vlog, principal.token);
     }
     // The same words whether or not the other tenant exists.
@@ -74,14 +76,13 @@ export function withPosition(vlog: VirtualLogs, error: unknown): unknown {
 /** As `resolvePrincipal`, by the index as it stands. */
 export function lookUp(log: OpenLog, principal: Principal): TenantContext | undefined {
   const { vlog } = log;
-  if ("adminOf" in principal) {
-    const tenant = vlog.tenant(principal.adminOf);
-    return tenant && { log, vlog, tenant, rights: Rights.ADMIN };
+  if ("grant" in principal) {
+    const tenant = hasExpired(principal.grant) ? undefined : vlog.tenant(principal.tenant);
+    return tenant && { log, vlog, tenant, rights: new Rights(principal.grant) };
   }
   const row = rowOfToken(vlog, principal.token);
-  const tenant =
-    row && vlog.tenant("serviceOf" in principal ? principal.serviceOf : addressOf(principal.token)!.tenant);
+  const tenant = row && vlog.tenant("tenant" in principal ? principal.tenant : addressOf(principal.token)!.tenant);
   if (row === undefined || tenant === undefined) return undefined;
-  const rights = "serviceOf" in principal ? new Rights(row).inTenant(tenant.name) : new Rights(row);
+  const rights = "tenant" in principal ? new Rights(row).inTenant(tenant.name) : new Rights(row);
   return rights && { log, vlog, tenant, rights };
 }

@@ -1,15 +1,15 @@
 /*
  * A tenant's token is  wl_LOG_TENANT_ID_SECRET. It names its log and tenant so that any gateway can find its row
- * without a search. A service token is  wl_service_ID_SECRET, and its row is under the system's tenant in every log.
+ * without a search. A service token is  wl_service_ID_SECRET, and a named admin token  wl_admin_ID_SECRET. Those two
+ * are system tokens: their rows are under the system's tenant in every log.
  * Only a token's SHA-256 is stored; with 192 random bits in it, a slow hash would add nothing.
  */
 import { hash, randomBytes } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { SYSTEM_TENANT, type TokenRow, type VirtualLogs } from "../../../packages/vlog/contract.ts";
-import { SERVICE_TOKEN_START } from "../../../packages/wire/names.ts";
 import type { Grant } from "../../../packages/wire/rights.ts";
 
-const TOKEN = /^wl_(?:service|(\d{1,9})_(\d{1,9}))_([0-9a-f]{16})_[0-9a-f]{48}$/;
+const TOKEN = /^wl_(?:service|admin|(\d{1,9})_(\d{1,9}))_([0-9a-f]{16})_[0-9a-f]{48}$/;
 
 export interface TokenAddress {
   log: number;
@@ -28,18 +28,28 @@ const digests = new LRUCache<string, Digest>({ max: 10_000 });
 /** One request looks its token up several times. Comparing a string with itself is much faster than a map's lookup. */
 let last: { token: string; digest: Digest } | undefined;
 
-export function mintToken(log: number, tenant: number): { id: string; token: string } {
+export function mintToken(owner: "admin" | "service" | Omit<TokenAddress, "id">): {
+  id: string;
+  hash: string;
+  token: string;
+} {
   const id = randomBytes(8).toString("hex");
-  const start = tenant === SYSTEM_TENANT ? SERVICE_TOKEN_START : `wl_${log}_${tenant}_`;
-  return { id, token: `${start}${id}_${randomBytes(24).toString("hex")}` };
+  const start = typeof owner === "string" ? owner : `${owner.log}_${owner.tenant}`;
+  const token = `wl_${start}_${id}_${randomBytes(24).toString("hex")}`;
+  return { id, hash: hashToken(token), token };
+}
+
+/** Whether it starts as a JWT does, with the `{` of its header in base64. */
+export function looksLikeJwt(token: string): boolean {
+  return token.startsWith("ey") || token.startsWith("ew");
 }
 
 export function addressOf(token: string): TokenAddress | undefined {
   return digest(token).address;
 }
 
-/** Whether it has the form of a service token. It may still be unknown. */
-export function isServiceToken(token: string): boolean {
+/** Whether it has the form of a service token or a named admin token. It may still be unknown. */
+export function isSystemToken(token: string): boolean {
   return addressOf(token)?.tenant === SYSTEM_TENANT;
 }
 

@@ -54,11 +54,11 @@ export const ACTIVITY_CALLS: CallsOf<"activity"> = {
 };
 
 /** The id of the token's tenant, if that is the named one and the token may see its activity. */
-async function ownId({ logs, service, token }: GatewayContext & { token: string }, tenant: string): Promise<number> {
+async function ownId({ logs, directory, service, token }: GatewayContext, tenant: string): Promise<number> {
   const { result } = await service.call(token, { name: "tenant.access", params: { tenant } });
   new Rights(result).requireOverview("activity");
   await logs.scheduler.queueUp(tenant);
-  return addressOf(token)!.tenant;
+  return addressOf(token)?.tenant ?? (await directory.currentRow(tenant)).id;
 }
 
 /** Of every tenant, or `only` of the one with that id. */

@@ -2,6 +2,7 @@ import type { Params, Result } from "../../../packages/wire/calls.ts";
 import { type Fields, TEXT, whole } from "../contract/schemas.ts";
 import type { CallRequest } from "../contract/service.ts";
 import type { BackupCallName } from "../log/admin-requests.ts";
+import { noteOf } from "../log/audit-notes.ts";
 import { askLog, numberOfLog } from "../log/logs.ts";
 import { adminCall, type CallDeclaration, type CallsOf } from "./call.ts";
 
@@ -20,9 +21,13 @@ export const BACKUP_CALLS: CallsOf<"backup"> = {
 };
 
 function backupCall<Name extends BackupCallName>(name: Name, fields: Fields<Params<Name>>): CallDeclaration<Name> {
-  const call = adminCall<Name>(fields, async (logs, params) => {
+  const call = adminCall<Name>(fields, async (logs, params, actor) => {
+    const log = await numberOfLog(logs, params.log);
+    // Every backup of a log starts with its state.
+    if (name === "backup.state")
+      await askLog(logs, log, "askLeader", { type: "audit", audit: noteOf(actor, "backup.create", params.log) });
     const request = { name, params } as CallRequest<BackupCallName>;
-    return (await askLog(logs, await numberOfLog(logs, params.log), "backup", request)) as Result<Name>;
+    return (await askLog(logs, log, "backup", request)) as Result<Name>;
   });
   return { ...call, answerSize: "list" };
 }

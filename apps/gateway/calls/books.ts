@@ -64,7 +64,8 @@ export const BOOK_CALLS: CallsOf<"book"> = {
     routes: [route("GET", BOOK_PATH, REPLIES.book, "Show a book")],
     waitsForIndex: true,
     answerSize: "metadata",
-    inTenant: async (context, { book }) => context.vlog.bookInfo(context.tenant.id, await findBook(context, book)),
+    inTenant: async (context, { book }) =>
+      context.vlog.bookInfo(context.tenant.id, await findBook(context, book), context.rights.grant.tags),
   },
   "book.update": {
     params: { ...OF_BOOK, ...removable(BOOK_SETTINGS), merge: BOOK_MERGE },
@@ -168,19 +169,24 @@ async function deleteBook(
 }
 
 async function tail(context: TenantContext, { book: name, tags = [] }: Params<"book.tail">): Promise<Tail> {
-  const { vlog, tenant } = context;
-  for (const tag of tags) checkName("label", "tag", tag);
+  const { vlog, tenant, rights } = context;
+  for (const tag of tags) {
+    checkName("label", "tag", tag);
+    rights.requireTag(tag);
+  }
   const found = await findBook(context, name);
   // Looked up again, so that the floor and the seqs are of one moment.
   const book = vlog.book(tenant.id, name) ?? found;
   const lasts = tags.map((tag) => ({ tag, last: vlog.lastSeq(tenant.id, book, tag) }));
-  return { position: vlog.position, last: vlog.lastSeq(tenant.id, book), tags: lasts };
+  const last = Math.max(...(rights.grant.tags ?? [undefined]).map((tag) => vlog.lastSeq(tenant.id, book, tag)));
+  return { position: vlog.position, last, tags: lasts };
 }
 
 /** A trim may use a full disk's reserve, so one that would remove nothing is not written. */
 async function trim(context: TenantContext, { book, through, tag }: Params<"book.trim">): Promise<Result<"book.trim">> {
   const { vlog, tenant } = context;
   if (tag !== undefined) checkName("label", "tag", tag);
+  context.rights.requireTag(tag);
   const unmovedFloor = async (): Promise<number | undefined> =>
     vlog.floorIfNothingToTrim(tenant.id, await findBook(context, book), tag, through);
   if ((await unmovedFloor()) !== undefined) {

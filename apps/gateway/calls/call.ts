@@ -2,6 +2,7 @@
 
 import type { TSchema } from "typebox";
 import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
+import type { Actor } from "../../../packages/wire/audit.ts";
 import type { Answer, CallName, Params, Result } from "../../../packages/wire/calls.ts";
 import type { Action, Rights } from "../../../packages/wire/rights.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
@@ -34,15 +35,9 @@ export interface CallDeclaration<Name extends CallName> {
   /** For the admin, in place of `inTenant`. It runs on the gateway that was asked, and can reach every log. */
   forAdmin?: (gateway: GatewayContext, params: Params<Name>) => Promise<Answer<Name>>;
   /** The same for a service token, which has been authenticated. */
-  forService?: (
-    gateway: GatewayContext & { token: string; rights: Rights },
-    params: Params<Name>,
-  ) => Promise<Answer<Name>>;
-  /** For a tenant's token, if the call has no `inTenant`. Without either, such a token is refused. */
-  forToken?: (
-    gateway: GatewayContext & { token: string; tenant: string },
-    params: Params<Name>,
-  ) => Promise<Answer<Name>>;
+  forService?: (gateway: GatewayContext, params: Params<Name>) => Promise<Answer<Name>>;
+  /** For a tenant's token or a JWT, if the call has no `inTenant`. Without either, such a token is refused. */
+  forToken?: (gateway: GatewayContext & { tenant: string }, params: Params<Name>) => Promise<Answer<Name>>;
 }
 
 /** The declarations of all the calls whose names start with one of these words. */
@@ -55,6 +50,9 @@ export interface GatewayContext {
   directory: Directory;
   service: Service;
   signal: AbortSignal | undefined;
+  /** The caller's. */
+  token: string;
+  rights: Rights;
 }
 
 /** Throws unless these rights allow the request. */
@@ -97,13 +95,13 @@ export function route(
 /** Declares a call about the cluster itself, which is for the admin alone. */
 export function adminCall<Name extends CallName>(
   params: Fields<Params<Name>>,
-  handle: (logs: GatewayLogs, params: Params<Name>, signal: AbortSignal | undefined) => Promise<Result<Name>>,
+  handle: (logs: GatewayLogs, params: Params<Name>, actor: Actor, signal?: AbortSignal) => Promise<Result<Name>>,
   ...routes: Route[]
 ): CallDeclaration<Name> {
   return {
     params,
     needs: adminMay("see or change the cluster"),
     routes,
-    forAdmin: async ({ logs, signal }, given) => ({ result: await handle(logs, given, signal) }),
+    forAdmin: async ({ logs, rights, signal }, given) => ({ result: await handle(logs, given, rights.actor, signal) }),
   };
 }

@@ -4,6 +4,7 @@ import type { CallRequest } from "../contract/service.ts";
 import { validateFields } from "../contract/validation.ts";
 import { ACTIVITY_CALLS } from "./activity.ts";
 import { ALL_TENANTS_CALLS } from "./all-tenants.ts";
+import { AUDIT_CALLS } from "./audit.ts";
 import { BACKUP_CALLS } from "./backup.ts";
 import { BOOK_CALLS } from "./books.ts";
 import type { CallDeclaration } from "./call.ts";
@@ -25,6 +26,7 @@ export const CALLS: { [Name in CallName]: CallDeclaration<Name> } = {
   ...BOOK_CALLS,
   ...TOKEN_CALLS,
   ...SERVICE_TOKEN_CALLS,
+  ...AUDIT_CALLS,
   ...TRANSFER_CALLS,
 };
 

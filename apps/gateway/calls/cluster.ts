@@ -2,7 +2,8 @@
 
 import { Type } from "typebox";
 import type { LeaderRequest } from "../../../packages/log/messages.ts";
-import { type Command, interferenceOf, type NamedCharge } from "../../../packages/vlog/contract.ts";
+import { interferenceOf, type NamedCharge } from "../../../packages/vlog/contract.ts";
+import type { Actor } from "../../../packages/wire/audit.ts";
 import type { Params, Result } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { MAX_COPIES } from "../../../packages/wire/limits.ts";
@@ -10,7 +11,9 @@ import { checkName } from "../../../packages/wire/names.ts";
 import { POLICIES, type ShardStatus } from "../../../packages/wire/status.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { choice, FLAG, optional, TEXT, whole } from "../contract/schemas.ts";
-import { askLog, type GatewayLogs, numberOfLog } from "../log/logs.ts";
+import { noteOf } from "../log/audit-notes.ts";
+import { askLog, commandEveryLog, type GatewayLogs, numberOfLog } from "../log/logs.ts";
+import { copyServiceTokens } from "../log/service-token-copies.ts";
 import { adminCall, type CallsOf, route } from "./call.ts";
 import { clusterStatus } from "./cluster-status.ts";
 import { copyDefaults } from "./defaults.ts";
@@ -32,17 +35,17 @@ export const CLUSTER_CALLS: CallsOf<"cluster" | "shard" | "log" | "server"> = {
   ),
   "cluster.reclaim": adminCall(
     {},
-    (logs, _params, signal) => reclaim(logs, signal),
+    (logs, _params, actor, signal) => reclaim(logs, actor, signal),
     route("POST", "/v1/reclaim", REPLIES.reclaimed, "Erase what was trimmed or deleted, and wait"),
   ),
   "cluster.confirmClock": adminCall(
     { ignore: optional(FLAG) },
-    (logs, { ignore = false }) => commandEveryLog(logs, { type: "confirmClock", ignore }),
+    (logs, { ignore = false }, actor) => commandEveryLog(logs, { type: "confirmClock", ignore }, actor),
     route("POST", "/v1/clock", REPLIES.nothing, "Resume retention after a leap of the clock"),
   ),
   "cluster.clearAux": adminCall(
     {},
-    (logs) => commandEveryLog(logs, { type: "clearAux" }),
+    (logs, _params, actor) => commandEveryLog(logs, { type: "clearAux" }, actor),
     route("DELETE", "/v1/aux", REPLIES.nothing, "Drop every tenant's auxiliary data"),
   ),
   "shard.list": adminCall(OF_LOG, listShards, route("GET", "/v1/shards", REPLIES.shards, "List shards")),
@@ -93,12 +96,6 @@ export const CLUSTER_CALLS: CallsOf<"cluster" | "shard" | "log" | "server"> = {
   ),
 };
 
-async function commandEveryLog(logs: GatewayLogs, command: Command): Promise<Record<string, never>> {
-  await logs.refresh();
-  for (const log of logs.names.keys()) await askLog(logs, log, "command", command);
-  return {};
-}
-
 async function listShards(logs: GatewayLogs, { log }: Params<"shard.list">): Promise<Result<"shard.list">> {
   if (log !== undefined) await numberOfLog(logs, log);
   return { shards: (await clusterStatus(logs)).shards.filter((shard) => log === undefined || shard.log === log) };
@@ -107,29 +104,42 @@ async function listShards(logs: GatewayLogs, { log }: Params<"shard.list">): Pro
 async function addShard(
   logs: GatewayLogs,
   { log, shard: name, ...settings }: Params<"shard.add">,
+  actor: Actor,
 ): Promise<Result<"shard.add">> {
   if (name !== undefined) checkName("name", "shard", name);
-  return askLeader<Result<"shard.add">>(logs, log, { type: "addShard", name, ...settings });
+  const audit = noteOf(actor, "shard.add", name ?? "", { log, ...settings });
+  return askLeader<Result<"shard.add">>(logs, log, { type: "addShard", name, ...settings, audit });
 }
 
 function finalizeShard(
   logs: GatewayLogs,
   { log, shard, successor, graceSeconds }: Params<"shard.finalize">,
+  actor: Actor,
 ): Promise<ShardStatus> {
   const graceMs = graceSeconds === undefined ? undefined : Math.round(1000 * graceSeconds);
-  return askLeader<ShardStatus>(logs, log, { type: "finalizeShard", shard, successor, graceMs });
+  const audit = noteOf(actor, "shard.finalize", shard, { log, successor, graceSeconds });
+  return askLeader<ShardStatus>(logs, log, { type: "finalizeShard", shard, successor, graceMs, audit });
 }
 
-async function drainServer(logs: GatewayLogs, { server }: Params<"server.drain">): Promise<Result<"server.drain">> {
+async function drainServer(
+  logs: GatewayLogs,
+  { server }: Params<"server.drain">,
+  actor: Actor,
+): Promise<Result<"server.drain">> {
   await logs.refresh();
-  for (const log of logs.names) await askLeader(logs, log, { type: "drain", server });
+  for (const log of logs.names)
+    await askLeader(logs, log, { type: "drain", server, audit: noteOf(actor, "server.drain", server, { log }) });
   const { servers } = await clusterStatus(logs);
   const found = servers.filter(({ role, id, name }) => role === "storage" && (id === server || name === server));
   if (found.length === 0) throw new WeftlogError("outcome_unknown", "no leader said how the server stands; try again");
   return found.find(({ state }) => state !== "down") ?? found[0]!;
 }
 
-async function removeServer(logs: GatewayLogs, { server }: Params<"server.remove">): Promise<Result<"server.remove">> {
+async function removeServer(
+  logs: GatewayLogs,
+  { server }: Params<"server.remove">,
+  actor: Actor,
+): Promise<Result<"server.remove">> {
   needCluster(logs);
   await logs.refresh();
   const status = await clusterStatus(logs);
@@ -139,15 +149,18 @@ async function removeServer(logs: GatewayLogs, { server }: Params<"server.remove
   if (found.length === 0) throw new WeftlogError("not_found", `server ${JSON.stringify(server)} does not exist`);
   if (found.every(({ state }) => state !== "down"))
     throw invalid("server", "is running; stop it first, and drain a storage server before that");
-  for (const log of logs.names) await askLeader(logs, log, { type: "remove", server });
+  for (const log of logs.names)
+    await askLeader(logs, log, { type: "remove", server, audit: noteOf(actor, "server.remove", server, { log }) });
   return {};
 }
 
-async function addLog(logs: GatewayLogs, { log: name }: Params<"log.add">): Promise<Result<"log.add">> {
+async function addLog(logs: GatewayLogs, { log: name }: Params<"log.add">, actor: Actor): Promise<Result<"log.add">> {
   checkName("name", "log", name);
-  const { created } = await askLeader<{ log: string; created: boolean }>(logs, undefined, { type: "addLog", name });
+  const request = { type: "addLog", name, audit: noteOf(actor, "log.add", name) } as const;
+  const { created } = await askLeader<{ log: string; created: boolean }>(logs, undefined, request);
   const number = await numberOfLog(logs, name);
   await copyDefaults(logs, number);
+  if (number > 0) await copyServiceTokens(logs, [number]);
   return { ...(await clusterStatus(logs)).logs[number]!, created };
 }
 

@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { LogReport } from "../../../packages/log/messages.ts";
 import { ABANDONED } from "../../../packages/vlog/contract.ts";
+import type { Actor } from "../../../packages/wire/audit.ts";
 import type { Result } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { audited } from "../log/audit-notes.ts";
 import { askLog, type GatewayLogs } from "../log/logs.ts";
 
 const POLL_MS = 50;
@@ -13,14 +15,24 @@ const FULL_DISK_WAIT_MS = 60_000;
  * headers; then storage rewrites the files that have anything dead. A server that is down does its part when it is
  * back. An abort ends the waiting, and with it the steps that have not been asked for yet.
  */
-export async function reclaim(logs: GatewayLogs, signal?: AbortSignal): Promise<Result<"cluster.reclaim">> {
+export async function reclaim(
+  logs: GatewayLogs,
+  actor: Actor,
+  signal?: AbortSignal,
+): Promise<Result<"cluster.reclaim">> {
   await logs.refresh();
-  const absent = await Promise.all([...logs.names.keys()].map((log) => reclaimLog(logs, log, signal)));
+  const absent = await Promise.all([...logs.names.keys()].map((log) => reclaimLog(logs, log, actor, signal)));
   return { absent: [...new Set(absent.flat())] };
 }
 
-async function reclaimLog(logs: GatewayLogs, log: number, signal: AbortSignal | undefined): Promise<string[]> {
-  const asked = (await askLog(logs, log, "command", { type: "erase" })).seq!;
+async function reclaimLog(
+  logs: GatewayLogs,
+  log: number,
+  actor: Actor,
+  signal: AbortSignal | undefined,
+): Promise<string[]> {
+  const erase = { type: "erase" } as const;
+  const asked = (await askLog(logs, log, "command", log === 0 ? audited(erase, actor) : erase)).seq!;
   const { position } = (await reportWhen(logs, log, signal, (report) => report.checkpointsErased >= asked)).log;
   await askLog(logs, log, "askLeader", { type: "erase", seq: position });
   const { servers } = await reportWhen(logs, log, signal, ({ servers: all, erased }) =>

@@ -1,33 +1,36 @@
-/** The admin's calls about service tokens. `log/service-token-copies.ts` says where they are kept. */
+/** The admin's calls about service tokens and named admin tokens. `log/service-token-copies.ts` says where they are kept. */
 
-import { noSuchToken, SYSTEM_TENANT } from "../../../packages/vlog/contract.ts";
+import { type Command, noSuchToken } from "../../../packages/vlog/contract.ts";
 import type { Params, Result } from "../../../packages/wire/calls.ts";
-import { hasCode, WeftlogError } from "../../../packages/wire/errors.ts";
+import { hasCode, invalid, WeftlogError } from "../../../packages/wire/errors.ts";
 import { DEFAULT_LIST_ITEMS, MAX_SERVICE_TOKENS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { Rights } from "../../../packages/wire/rights.ts";
-import { hashToken, mintToken } from "../auth/tokens.ts";
+import { grantOf } from "../auth/grants.ts";
+import { mintToken } from "../auth/tokens.ts";
 import { REPLIES } from "../contract/replies.ts";
-import { PAGING, SERVICE_TOKEN_SETTINGS, TEXT } from "../contract/schemas.ts";
-import type { GatewayLogs } from "../log/logs.ts";
+import { FLAG, optional, PAGING, SERVICE_TOKEN_SETTINGS, TEXT } from "../contract/schemas.ts";
+import { audited } from "../log/audit-notes.ts";
+import { askLog, type GatewayLogs } from "../log/logs.ts";
 import { copyServiceTokens } from "../log/service-token-copies.ts";
 import { adminMay, type CallsOf, route } from "./call.ts";
-import { grantOf, infoOf } from "./tokens.ts";
+import { addTokenAs, infoOf } from "./tokens.ts";
 
+const LIMITS = ["scopes", "tenantPrefix", "bookPrefix", "books", "tags"] as const;
 const PATH = "/v1/tokens";
-const needs = adminMay("manage service tokens");
+const needs = adminMay("manage service tokens and admin tokens");
 
 export const SERVICE_TOKEN_CALLS: CallsOf<"serviceToken"> = {
   "serviceToken.create": {
     params: SERVICE_TOKEN_SETTINGS,
     needs,
-    routes: [route("POST", PATH, REPLIES.madeServiceToken, "Make a service token", "always")],
-    forAdmin: async ({ logs }, params) => ({ result: await create(logs, params) }),
+    routes: [route("POST", PATH, REPLIES.madeServiceToken, "Make a service token or an admin token", "always")],
+    forAdmin: async ({ logs, rights }, params) => ({ result: await create(logs, rights, params) }),
   },
   "serviceToken.list": {
     params: PAGING,
     needs,
-    routes: [route("GET", PATH, REPLIES.serviceTokens, "List service tokens")],
+    routes: [route("GET", PATH, REPLIES.serviceTokens, "List service tokens and admin tokens")],
     answerSize: "list",
     async forAdmin({ logs }, { after = "", limit = DEFAULT_LIST_ITEMS }) {
       const rest = (await logs.first.admin("serviceTokens")).tokens.filter(({ id }) => id > after);
@@ -38,7 +41,7 @@ export const SERVICE_TOKEN_CALLS: CallsOf<"serviceToken"> = {
   "serviceToken.get": {
     params: { id: TEXT },
     needs,
-    routes: [route("GET", `${PATH}/:id`, REPLIES.serviceToken, "Show a service token")],
+    routes: [route("GET", `${PATH}/:id`, REPLIES.serviceToken, "Show a service token or an admin token")],
     async forAdmin({ logs }, { id }) {
       checkName("label", "id", id);
       const row = (await logs.first.admin("serviceTokens")).tokens.find((each) => each.id === id);
@@ -47,18 +50,20 @@ export const SERVICE_TOKEN_CALLS: CallsOf<"serviceToken"> = {
     },
   },
   "serviceToken.delete": {
-    params: { id: TEXT },
+    params: { id: TEXT, cascade: optional(FLAG) },
     needs,
-    routes: [route("DELETE", `${PATH}/:id`, REPLIES.nothing, "Revoke a service token")],
-    async forAdmin({ logs }, { id }) {
+    routes: [route("DELETE", `${PATH}/:id`, REPLIES.nothing, "Revoke a service token or an admin token")],
+    async forAdmin({ logs, rights: { actor } }, { id, cascade }) {
       checkName("label", "id", id);
-      const outcome = `token "${id}" is revoked, and each log refuses it as soon as it hears of that`;
-      await logs.first.admin("command", { type: "revokeToken", id }).catch(async (error: unknown) => {
+      const inOtherLogs = cascade ? audited({ type: "revokeDescendants", id }, actor) : undefined;
+      const finish = (): Promise<void> =>
+        tellOtherLogs(logs, `token "${id}" is revoked; repeat this until it answers not_found`, inOtherLogs);
+      await repeatToEnd(logs, 0, audited({ type: "revokeToken", id, cascade }, actor)).catch(async (error: unknown) => {
         // This may repeat a deletion that did not reach every log.
-        if (hasCode(error, "not_found")) await tellOtherLogs(logs, outcome);
+        if (hasCode(error, "not_found")) await finish();
         throw error;
       });
-      await tellOtherLogs(logs, outcome);
+      await finish();
       return { result: {} };
     },
   },
@@ -66,30 +71,41 @@ export const SERVICE_TOKEN_CALLS: CallsOf<"serviceToken"> = {
 
 async function create(
   logs: GatewayLogs,
+  rights: Rights,
   params: Params<"serviceToken.create">,
 ): Promise<Result<"serviceToken.create">> {
-  const { name, tenantPrefix = "" } = params;
-  if (name !== undefined) checkName("label", "name", name);
+  const { admin, tenantPrefix = "" } = params;
+  const limit = admin ? LIMITS.find((field) => params[field] !== undefined) : undefined;
+  if (limit !== undefined) throw invalid(limit, "does not go with admin, since an admin token can do everything");
   if (tenantPrefix !== "") checkName("label", "tenantPrefix", tenantPrefix);
-  const { id, token } = mintToken(0, SYSTEM_TENANT);
-  const row = { id, hash: hashToken(token), name, tenantPrefix, ...grantOf(params, Rights.ADMIN.grant) };
+  const { token, id, hash } = mintToken(admin ? "admin" : "service");
+  const row = { ...grantOf(params, Rights.ADMIN.grant), id, hash, ...(admin ? { admin } : { tenantPrefix }) };
   const effect = await logs.first
-    .admin("command", { type: "addToken", token: row, limit: MAX_SERVICE_TOKENS })
+    .admin("command", audited(addTokenAs(rights, row, MAX_SERVICE_TOKENS), rights.actor))
     .catch((error: unknown) => {
       if (!hasCode(error, "quota_exceeded")) throw error;
-      const message = `there are ${MAX_SERVICE_TOKENS} service tokens, which is the limit; revoke one`;
+      const message = `there are ${MAX_SERVICE_TOKENS} service tokens and admin tokens, which is the limit; revoke one`;
       throw new WeftlogError("quota_exceeded", message, error.details);
     });
   await tellOtherLogs(logs, `token "${id}" was made, but its secret is withheld; delete it, and make another`);
   return { ...infoOf(effect.token!), token };
 }
 
-/** The first log has changed already. So a failure is `outcome_unknown`, after which no client repeats the call. */
-async function tellOtherLogs(logs: GatewayLogs, outcome: string): Promise<void> {
+async function repeatToEnd(logs: GatewayLogs, log: number, revocation: Command): Promise<void> {
+  while ((await askLog(logs, log, "command", revocation)).isUnfinished);
+}
+
+/**
+ * The first log has changed already. So a failure is `outcome_unknown`, after which no client repeats the call. A
+ * `cascade` follows the copies, since from then on its token can make no more descendants.
+ */
+async function tellOtherLogs(logs: GatewayLogs, outcome: string, cascade?: Command): Promise<void> {
   if (logs.mode === "embedded") return;
   try {
     await logs.refresh();
-    await copyServiceTokens(logs, [...logs.names.keys()].slice(1));
+    const others = [...logs.names.keys()].slice(1);
+    await copyServiceTokens(logs, others);
+    if (cascade) await Promise.all(others.map((log) => repeatToEnd(logs, log, cascade)));
   } catch (error) {
     if (!(error instanceof WeftlogError)) throw error;
     throw new WeftlogError("outcome_unknown", `not every log could be told (${error.message}); ${outcome}`);

@@ -45,7 +45,7 @@ export const TENANT_CALLS: CallsOf<"tenant"> = {
     params: { ...OF_TENANT, ...TENANT_SETTINGS, log: optional(TEXT) },
     needs: ANY_TOKEN,
     routes: [route("PUT", TENANT_PATH, REPLIES.madeTenant, "Make a tenant, unless it exists", "maybe")],
-    forAdmin: ({ directory }, params) => directory.create(params),
+    forAdmin: ({ directory, rights }, params) => directory.create(params, rights.actor),
     // Creating is idempotent, so that a program which starts with it also runs under a token that reaches the tenant.
     async forService({ service, token }, { tenant, ...settings }) {
       if (Object.keys(settings).length > 0) throw forbidden(ONLY_ADMIN);
@@ -73,7 +73,7 @@ export const TENANT_CALLS: CallsOf<"tenant"> = {
     async inTenant(context, { weight, quota, retention, merge }) {
       const { log, rights } = context;
       // A tenant's own token may change only the retention, and only if it reaches all the books.
-      if ([weight, quota, merge?.quota].some((each) => each !== undefined) || rights.isService || !rights.reaches(""))
+      if ([weight, quota, merge?.quota].some((each) => each !== undefined) || rights.isService || !rights.isWhole)
         rights.requireAdmin("change this of a tenant");
       const { tenant } = await commandAsCaller(context, {
         type: "updateTenant",
@@ -87,7 +87,8 @@ export const TENANT_CALLS: CallsOf<"tenant"> = {
     params: OF_TENANT,
     needs: ANY_TOKEN,
     routes: [route("DELETE", TENANT_PATH, REPLIES.nothing, "Delete a tenant with its books and tokens")],
-    forAdmin: ({ directory }, { tenant }) => directory.delete(tenant).then(() => ({ result: {} })),
+    forAdmin: ({ directory, rights }, { tenant }) =>
+      directory.delete(tenant, rights.actor).then(() => ({ result: {} })),
     inTenant: () => Promise.reject(forbidden(ONLY_ADMIN)),
   },
   "tenant.usage": {

@@ -1,19 +1,14 @@
-import { noSuchToken, type TokenRow } from "../../../packages/vlog/contract.ts";
-import {
-  type Params,
-  type Result,
-  SCOPES,
-  type ServiceTokenInfo,
-  type TokenSettings,
-} from "../../../packages/wire/calls.ts";
-import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
+import { type Command, noSuchToken, type TokenRow } from "../../../packages/vlog/contract.ts";
+import type { Params, Result, ServiceTokenInfo } from "../../../packages/wire/calls.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { DEFAULT_TOKENS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
-import { forbidden, type Grant } from "../../../packages/wire/rights.ts";
+import { forbidden, Rights } from "../../../packages/wire/rights.ts";
+import { grantOf } from "../auth/grants.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
-import { hashToken, mintToken } from "../auth/tokens.ts";
+import { mintToken } from "../auth/tokens.ts";
 import { REPLIES } from "../contract/replies.ts";
-import { OF_TENANT, PAGING, TEXT, TOKEN_SETTINGS } from "../contract/schemas.ts";
+import { FLAG, OF_TENANT, optional, PAGING, TEXT, TOKEN_SETTINGS } from "../contract/schemas.ts";
 import { findFresh } from "../log/open-log.ts";
 import { commandAsCaller, oneRemovalAtATime } from "../records/command-quota.ts";
 import { type CallsOf, may, route, TENANT_PATH } from "./call.ts";
@@ -47,13 +42,13 @@ export const TOKEN_CALLS: CallsOf<"token"> = {
     inTenant: async (context, { id }) => infoOf(await findToken(context, id)),
   },
   "token.delete": {
-    params: OF_TOKEN,
+    params: { ...OF_TOKEN, cascade: optional(FLAG) },
     needs: may("manage"),
     routes: [route("DELETE", `${TOKENS_PATH}/:id`, REPLIES.nothing, "Revoke a token")],
-    inTenant: (context, { id }) =>
+    inTenant: (context, { id, cascade }) =>
       oneRemovalAtATime(context, ["token", id], async () => {
         await findToken(context, id);
-        await commandAsCaller(context, { type: "revokeToken", id });
+        while ((await commandAsCaller(context, { type: "revokeToken", id, cascade })).isUnfinished);
         return {};
       }),
   },
@@ -62,26 +57,20 @@ export const TOKEN_CALLS: CallsOf<"token"> = {
 async function createToken(context: TenantContext, params: Params<"token.create">): Promise<Result<"token.create">> {
   const { vlog, tenant, rights } = context;
   if (rights.isService) throw forbidden("a service token cannot make tokens, since they would outlive its revocation");
-  const grant = grantOf(params, rights.grant);
-  if (!rights.covers(grant)) throw forbidden("a token cannot make one with more scopes, books or time than it has");
-  const { id, token } = mintToken(vlog.describe().number, tenant.id);
+  // What an admin makes does not end with its own token, which may be replaced every month.
+  const grant = grantOf(params, (rights.isAdmin ? Rights.ADMIN : rights).grant);
+  if (!rights.covers(grant))
+    throw forbidden("a token cannot make one with more scopes, books, tags or time than it has");
+  const { token, ...minted } = mintToken({ log: vlog.describe().number, tenant: tenant.id });
   const { tokens: limit = DEFAULT_TOKENS } = vlog.quota(tenant);
-  const effect = await commandAsCaller(context, {
-    type: "addToken",
-    token: { id, hash: hashToken(token), ...grant },
-    limit,
-  });
+  const effect = await commandAsCaller(context, addTokenAs(rights, { ...grant, ...minted }, limit));
   return { ...infoOf(effect.token!), token };
 }
 
-/** A setting that is left out is taken from the token that asks. */
-export function grantOf(params: TokenSettings, own: Grant): Grant {
-  const { scopes = own.scopes, bookPrefix = own.bookPrefix } = params;
-  if (scopes.length === 0) throw invalid("scopes", "must name at least one scope");
-  if (bookPrefix) checkName("label", "bookPrefix", bookPrefix);
-  const expiresAt = params.expiresAt === undefined ? own.expiresAt : Date.parse(params.expiresAt);
-  if (Number.isNaN(expiresAt)) throw invalid("expiresAt", "must be an RFC 3339 time");
-  return { scopes: SCOPES.filter((scope) => scopes.includes(scope)), bookPrefix: bookPrefix || undefined, expiresAt };
+export function addTokenAs({ grant, actor }: Rights, token: Omit<TokenRow, "createdAt">, limit: number): Command {
+  // Only a stored token can be revoked, and so take along those that it made. Its grant is its row.
+  const maker = "hash" in grant ? actor.id : undefined;
+  return { type: "addToken", token: { ...token, createdBy: actor }, limit, maker };
 }
 
 /** A token cannot see, and so cannot revoke, one that is wider than itself. */
@@ -92,22 +81,19 @@ async function findToken({ vlog, tenant, rights }: TenantContext, id: string): P
   return row;
 }
 
-export function infoOf({
-  id,
-  name,
-  scopes,
-  tenantPrefix,
-  bookPrefix,
-  expiresAt,
-  createdAt,
-}: TokenRow): ServiceTokenInfo {
+export function infoOf(row: TokenRow): ServiceTokenInfo {
+  const { id, name, admin, scopes, tenantPrefix, bookPrefix, books, tags, expiresAt, createdAt, createdBy } = row;
   return {
     id,
     ...(name !== undefined && { name }),
+    ...(admin && { admin }),
     scopes,
     ...(tenantPrefix && { tenantPrefix }),
     ...(bookPrefix !== undefined && { bookPrefix }),
+    ...(books && { books }),
+    ...(tags && { tags }),
     ...(expiresAt !== undefined && { expiresAt: new Date(expiresAt).toISOString() }),
     createdAt: new Date(createdAt).toISOString(),
+    ...(createdBy && { createdBy }),
   };
 }

@@ -4,6 +4,7 @@ import { Type } from "typebox";
 import { MAX_APPEND_RECORDS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { LISTING, OF_BOOK, OF_TENANT, optional, TEXT, whole } from "../contract/schemas.ts";
+import { audited, noteOf } from "../log/audit-notes.ts";
 import { adminMay, type CallsOf } from "./call.ts";
 
 /** A log that jumped further would soon run out of seqs. */
@@ -13,6 +14,18 @@ const EXPORTING = { needs: adminMay("export a tenant"), waitsForIndex: true, ans
 const MAY_IMPORT = adminMay("import a tenant");
 
 export const TRANSFER_CALLS: CallsOf<"export" | "import"> = {
+  "export.begin": {
+    params: OF_TENANT,
+    needs: EXPORTING.needs,
+    async inTenant({ vlog, tenant, rights }) {
+      await vlog.askLeader({
+        type: "audit",
+        tenant: tenant.id,
+        audit: noteOf(rights.actor, "tenant.export", tenant.name),
+      });
+      return {};
+    },
+  },
   "export.books": {
     params: { ...OF_TENANT, ...LISTING },
     ...EXPORTING,
@@ -32,11 +45,11 @@ export const TRANSFER_CALLS: CallsOf<"export" | "import"> = {
   "import.begin": {
     params: { ...OF_TENANT, through: whole(0, MAX_IMPORTED_SEQ) },
     needs: MAY_IMPORT,
-    async inTenant({ vlog, tenant }, { through }) {
+    async inTenant({ vlog, tenant, rights }, { through }) {
       // The log first jumps past the old seqs, so that every later record of the tenant follows them.
       await vlog.askLeader({ type: "jump", seq: through });
       if (through > vlog.position) await vlog.reach(through);
-      await vlog.command(tenant.id, { type: "beginImport", through });
+      await vlog.command(tenant.id, audited({ type: "beginImport", through }, rights.actor, tenant.name));
       return {};
     },
   },

@@ -10,7 +10,7 @@ import { Relay } from "./relay.ts";
 import { RemoteLog } from "./remote-log.ts";
 
 const timing = timingFor();
-const CALLER = { adminOf: 1 };
+const CALLER = { tenant: 1, token: "a token" };
 
 /** Both ends on one clock. Nothing passes between them unless the test delivers it. */
 function pair(methods: Partial<Record<keyof LogService, unknown>> = {}) {

@@ -107,7 +107,7 @@ export class Relay implements Role {
     const [principal, request, canWait] = values as [Principal, unknown, boolean];
     switch (method) {
       case "authenticate":
-        return log.authenticate(values[0] as string);
+        return log.authenticate(principal);
       case "read":
         return log.read(principal, request as ReadRequest, signal);
       case "claim":

@@ -8,9 +8,9 @@ import type { Answer } from "../../../packages/wire/calls.ts";
 import { type Problem, WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
+import type { CallOptions, CallRequest, Claim } from "../contract/service.ts";
 import type { AdminArguments, AdminRequestName, AdminResult } from "../log/admin-requests.ts";
-import type { LogService, Principal } from "../log/log-service.ts";
+import type { Authenticated, LogService, Principal } from "../log/log-service.ts";
 import { LEASE_MS } from "../records/reader-quota.ts";
 import { FORWARDERS, type Forwarding, isHarmless, type Method, sendForwarding } from "./forwarding.ts";
 
@@ -56,8 +56,8 @@ export class RemoteLog implements LogService, Role {
     return this.peers.size > 0 && !this.isClosed ? undefined : "no gateway that indexes the log is up";
   }
 
-  authenticate(token: string): Promise<TokenIdentity> {
-    return this.forward("authenticate", [token]);
+  authenticate(principal: Principal): Promise<Authenticated> {
+    return this.forward("authenticate", [principal]);
   }
 
   /** As JSON text, because MessagePack decoders rename some keys that users' metadata may have. */

@@ -1,8 +1,8 @@
 /** The shapes of replies and appends, for the OpenAPI description. A test checks real replies against them. */
 import { type TProperties, type TSchema, Type } from "typebox";
+import { AUDIT_ACTIONS, type AuditEvent } from "../../../packages/wire/audit.ts";
 import {
   type BookInfo,
-  SCOPES,
   type RankedTenant,
   type ServiceTokenInfo,
   type TenantInfo,
@@ -20,6 +20,7 @@ import {
 import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_TAGS } from "../../../packages/wire/limits.ts";
 import { type LogStatus, POLICIES, type ServerStatus, type ShardStatus } from "../../../packages/wire/status.ts";
 import {
+  ACCESS,
   BOOK_SETTINGS,
   choice,
   closed,
@@ -59,7 +60,22 @@ const USAGE: Fields<Usage> = {
   readBytes: COUNT,
 };
 const BOOK: Fields<BookInfo> = { name: TEXT, createdAt: TIME, floor: COUNT, last: COUNT, ...BOOK_SETTINGS };
-const TOKEN: Fields<TokenInfo> = { id: TEXT, createdAt: TIME, ...TOKEN_SETTINGS, scopes: Type.Array(choice(SCOPES)) };
+const ACTOR = closed({ id: TEXT, name: TEXT });
+const AUDIT_EVENT: Fields<AuditEvent> = {
+  time: TIME,
+  action: choice(AUDIT_ACTIONS),
+  actor: ACTOR,
+  tenant: optional(TEXT),
+  target: TEXT,
+  details: optional(Type.Object({}, { additionalProperties: true })),
+};
+const TOKEN: Fields<TokenInfo> = {
+  id: TEXT,
+  createdAt: TIME,
+  createdBy: optional(ACTOR),
+  ...TOKEN_SETTINGS,
+  ...ACCESS,
+};
 const SERVICE_TOKEN: Fields<ServiceTokenInfo> = { ...SERVICE_TOKEN_SETTINGS, ...TOKEN };
 const LOG: Fields<LogStatus> = {
   name: TEXT,
@@ -193,7 +209,7 @@ export const REPLIES = {
   madeTenant: closed({ ...TENANT, created: FLAG }),
   tenants: closed({ tenants: listOf(TENANT), next: optional(TEXT) }),
   usage: closed(USAGE),
-  access: closed({ scopes: Type.Array(choice(SCOPES)), bookPrefix: optional(TEXT), tenantPrefix: optional(TEXT) }),
+  access: closed({ ...ACCESS, tenantPrefix: optional(TEXT) }),
   defaults: closed({ quota: TENANT_SETTINGS.quota }),
   book: closed(BOOK),
   madeBook: closed({ ...BOOK, created: FLAG }),
@@ -204,6 +220,7 @@ export const REPLIES = {
   serviceToken: closed(SERVICE_TOKEN),
   madeServiceToken: closed({ ...SERVICE_TOKEN, token: TEXT }),
   serviceTokens: closed({ tokens: listOf(SERVICE_TOKEN), next: optional(TEXT) }),
+  audit: closed({ events: listOf(AUDIT_EVENT), next: optional(TEXT) }),
   tail: closed({ position: COUNT, last: COUNT, tags: listOf({ tag: TEXT, last: COUNT }) }),
   trim: closed({ floor: COUNT }),
   appended: closed({ first: COUNT, last: COUNT, time: TIME }),

@@ -3,6 +3,7 @@ import { type TObject, type TProperties, type TSchema, Type } from "typebox";
 import { type Quota, SCOPES } from "../../../packages/wire/calls.ts";
 import {
   MAX_CONDITIONS,
+  MAX_GRANTED_NAMES,
   MAX_LIST_ITEMS,
   MAX_PAGE_BYTES,
   MAX_PAGE_RECORDS,
@@ -70,13 +71,22 @@ export const BOOK_SETTINGS = {
   metadata: optional(Type.Object({}, { additionalProperties: true })),
 };
 
-export const TOKEN_SETTINGS = {
-  scopes: optional(Type.Array(choice(SCOPES), { maxItems: SCOPES.length })),
+const GRANTED_NAMES = optional(Type.Array(TEXT, { maxItems: MAX_GRANTED_NAMES }));
+export const ACCESS = {
+  scopes: Type.Array(choice(SCOPES), { maxItems: SCOPES.length }),
   bookPrefix: optional(TEXT),
-  expiresAt: optional(TIME),
+  books: GRANTED_NAMES,
+  tags: GRANTED_NAMES,
 };
 
-export const SERVICE_TOKEN_SETTINGS = { name: optional(TEXT), tenantPrefix: optional(TEXT), ...TOKEN_SETTINGS };
+export const JWT_CLAIM = { tenant: TEXT, ...ACCESS };
+export const TOKEN_SETTINGS = {
+  name: optional(TEXT),
+  ...ACCESS,
+  scopes: optional(ACCESS.scopes),
+  expiresAt: optional(TIME),
+};
+export const SERVICE_TOKEN_SETTINGS = { ...TOKEN_SETTINGS, tenantPrefix: optional(TEXT), admin: optional(FLAG) };
 
 /** The same settings for an update, in which `null` removes a setting. */
 export function removable<Settings extends TProperties>(settings: Settings): Fields<Settings> {
@@ -121,8 +131,8 @@ export const FILTER: Omit<Fields<RecordFilter>, "limit"> = {
   hidden: optional(FLAG),
 };
 
-/** A client may not send `idleWaitMs`, `onlyUpToBytes` or `isUncharged`, which only the gateway sets. */
-export const READ_FIELDS: Fields<Omit<ReadRequest, "idleWaitMs" | "onlyUpToBytes" | "isUncharged">> = {
+/** A client may not send `books`, `idleWaitMs`, `onlyUpToBytes` or `isUncharged`, which only the gateway sets. */
+export const READ_FIELDS: Fields<Omit<ReadRequest, "books" | "idleWaitMs" | "onlyUpToBytes" | "isUncharged">> = {
   ...FILTER,
   across: optional(closed(TENANT_RANGE)),
   key: optional(TEXT),

@@ -112,6 +112,8 @@ export interface TokenIdentity {
   readOnly: boolean;
   /** Absent for the admin. */
   access?: Access | undefined;
+  /** In milliseconds since 1970. */
+  expiresAt?: number | undefined;
   /** How far the token's log had been applied. Only a tenant's token has a log. */
   position?: number | undefined;
 }

@@ -1,6 +1,7 @@
 /** The Durable Streams protocol, at `/v1/tenants/{tenant}/streams/{path…}`. */
 import type { FastifyInstance } from "fastify";
-import type { Action } from "../../../packages/wire/rights.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { type Action, onlyTags } from "../../../packages/wire/rights.ts";
 import type { Needs } from "../calls/call.ts";
 import type { HttpContext } from "../http/context.ts";
 import { METHODS, REPLY_HEADERS, sendPreflight } from "./conventions.ts";
@@ -23,7 +24,11 @@ export function addStreamRoutes(app: FastifyInstance, context: HttpContext, time
 
   app.options(URL_PATTERN, { config: { cors: false } }, (_request, reply) => sendPreflight(reply));
   for (const method of METHODS) {
-    const needs: Needs = (rights, path) => rights.require(ACTIONS[method], path["*"]);
+    const needs: Needs = (rights, path) => {
+      // A stream's records carry no tags, and some of the handlers go on with the gateway's own token.
+      if (rights.grant.tags !== undefined) throw WeftlogError.from(onlyTags("use a Durable Stream"));
+      rights.require(ACTIONS[method], path["*"]);
+    };
     app.route<{ Params: { tenant: string; "*": string } }>({
       method,
       url: URL_PATTERN,

@@ -1,6 +1,8 @@
 import type { LeaderRequest } from "../../../packages/log/messages.ts";
 import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import {
+  type AuditRange,
+  type AuditRow,
   type Command,
   type DirectoryRow,
   type Effect,
@@ -8,6 +10,7 @@ import {
   SYSTEM_TENANT,
   type VirtualLogs,
 } from "../../../packages/vlog/contract.ts";
+import type { Actor } from "../../../packages/wire/audit.ts";
 import type {
   Answer,
   CallName,
@@ -19,6 +22,7 @@ import type {
 } from "../../../packages/wire/calls.ts";
 import type { TenantActivity } from "../../../packages/wire/interference.ts";
 import type { CallRequest } from "../contract/service.ts";
+import { audited } from "./audit-notes.ts";
 import { type OpenLog, tenantInfo } from "./open-log.ts";
 import { type LogRanking, rankInLog } from "./ranking.ts";
 
@@ -54,6 +58,11 @@ const QUERIES = {
   async listDirectory({ vlog }: OpenLog, options: ListOptions): Promise<{ items: DirectoryRow[]; next?: string }> {
     await serving(vlog, true);
     return vlog.listDirectory(options);
+  },
+  async listAudit({ vlog, scheduler }: OpenLog, range: AuditRange): Promise<AuditRow[]> {
+    await serving(vlog, true);
+    await scheduler.queueUp("");
+    return vlog.listAudit(range);
   },
   async rankTenants(
     log: OpenLog,
@@ -93,20 +102,28 @@ const CHANGES = {
     if (command.type === "clearAux") await aux().sweep();
     return effect;
   },
-  async openTenant(log: OpenLog, id: number, name: string, settings: TenantSettings): Promise<Answer<"tenant.create">> {
+  /** With no `actor`, as for the reserved tenant, it is not audited. */
+  async openTenant(
+    log: OpenLog,
+    id: number,
+    name: string,
+    settings: TenantSettings,
+    actor?: Actor,
+  ): Promise<Answer<"tenant.create">> {
     const { vlog } = log;
     const { weight, quota, retention } = settings;
     vlog.requireServing();
     if (vlog.tenant(id) !== undefined) await vlog.reach();
     const existing = vlog.tenant(id);
+    const command: Command = { type: "openTenant", name, settings: { weight, quota, retention } };
     const effect = existing
       ? { tenant: existing, created: false }
-      : await vlog.command(id, { type: "openTenant", name, settings: { weight, quota, retention } });
+      : await vlog.command(id, actor ? audited(command, actor) : command);
     return { result: { ...tenantInfo(log, effect.tenant!), created: effect.created! }, position: vlog.position };
   },
-  async closeTenant({ vlog }: OpenLog, id: number): Promise<void> {
+  async closeTenant({ vlog }: OpenLog, { id, name }: DirectoryRow, actor: Actor): Promise<void> {
     vlog.requireServing();
-    await vlog.command(id, { type: "closeTenant" });
+    await vlog.command(id, audited({ type: "closeTenant" }, actor, name));
   },
 };
 

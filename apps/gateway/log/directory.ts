@@ -1,15 +1,17 @@
 import { LRUCache } from "lru-cache";
 import { andThen, type MaybePromise, orElse } from "../../../packages/primitives/maybe-promise.ts";
 import { type DirectoryRow, noSuchTenant } from "../../../packages/vlog/contract.ts";
+import type { Actor } from "../../../packages/wire/audit.ts";
 import type { Answer, ListOptions, Params, Result, TenantInfo } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName, checkTenantName, SERVICES_TENANT } from "../../../packages/wire/names.ts";
 import { hashText } from "../../../packages/wire/partition.ts";
-import { type LogStep, principalIn } from "./log-service.ts";
+import { Rights } from "../../../packages/wire/rights.ts";
+import type { Credential, LogStep } from "./log-service.ts";
 import { askLog, type GatewayLogs, numberOfLog } from "./logs.ts";
 
 /**
- * Finds a tenant's log by its name, for the admin and services; a tenant's own token names the log. The first log has
+ * Finds a tenant's log by its name, for the admin, services and JWTs; a stored token of the tenant names the log. The first log has
  * the directory.
  *
  * A new tenant is registered in the directory and then opened in its log. A deleted one is closed there and then
@@ -24,18 +26,15 @@ export class Directory {
     this.logs = logs;
   }
 
-  /**
-   * Runs `step` in the tenant's log, as the admin or with a service's token. If that log knows no such tenant, the name
-   * may belong to a newer one by now.
-   */
-  onLogOfTenant<Value>(name: string, step: LogStep<Value>, serviceToken?: string): MaybePromise<Value> {
+  /** Runs `step` in the tenant's log. If that log knows no such tenant, the name may belong to a newer one by now. */
+  onLogOfTenant<Value>(name: string, credential: Credential, step: LogStep<Value>): MaybePromise<Value> {
     try {
       checkTenantName(name);
     } catch (error) {
       return Promise.reject(error as Error);
     }
     const inLogOf = ({ id, log }: DirectoryRow): MaybePromise<Value> =>
-      andThen(this.logs.get(log), (service) => step(service!, principalIn(id, serviceToken)));
+      andThen(this.logs.get(log), (service) => step(service!, { tenant: id, ...credential }));
     return andThen(this.cachedRow(name) ?? this.findRow(name), (row) =>
       orElse(inLogOf(row), async (error) => {
         if (!isMissingTenant(error)) throw error;
@@ -60,14 +59,17 @@ export class Directory {
     return row;
   }
 
-  async create({ tenant: name, log, ...settings }: Params<"tenant.create">): Promise<Answer<"tenant.create">> {
+  async create(
+    { tenant: name, log, ...settings }: Params<"tenant.create">,
+    actor: Actor,
+  ): Promise<Answer<"tenant.create">> {
     checkName("name", "tenant", name);
     const known = this.cachedRow(name) ?? (await this.lookUp(name, false));
     // By default the name's hash decides, which spreads tenants evenly with no shared counter.
     const home = log === undefined ? hashText(name) % this.logs.names.length : await numberOfLog(this.logs, log);
     for (let row = known ?? (await this.register(name, home)); ; row = await this.register(name, home)) {
       try {
-        return await askLog(this.logs, row.log, "openTenant", row.id, name, settings);
+        return await askLog(this.logs, row.log, "openTenant", row.id, name, settings, actor);
       } catch (error) {
         if (!isMissingTenant(error)) throw error;
         await this.unregister(row);
@@ -75,9 +77,9 @@ export class Directory {
     }
   }
 
-  async delete(name: string): Promise<void> {
+  async delete(name: string, actor: Actor): Promise<void> {
     const row = await this.currentRow(name);
-    await askLog(this.logs, row.log, "closeTenant", row.id).catch(unlessMissingTenant);
+    await askLog(this.logs, row.log, "closeTenant", row, actor).catch(unlessMissingTenant);
     await this.unregister(row);
   }
 
@@ -100,7 +102,8 @@ export class Directory {
 
   private async infoOf({ id, name, log }: DirectoryRow): Promise<TenantInfo> {
     const request = { name: "tenant.get", params: { tenant: name } } as const;
-    return (await (await this.logs.get(log))!.call({ adminOf: id }, request)).result as TenantInfo;
+    return (await (await this.logs.get(log))!.call({ tenant: id, grant: Rights.ADMIN.grant }, request))
+      .result as TenantInfo;
   }
 
   private async findRow(name: string): Promise<DirectoryRow> {

@@ -2,18 +2,24 @@ import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts
 import type { Answer } from "../../../packages/wire/calls.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import type { AppendLane, BookTail, CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
+import type { Grant } from "../../../packages/wire/rights.ts";
+import type { AppendLane, BookTail, CallOptions, CallRequest, Claim } from "../contract/service.ts";
 import type { AdminArguments, AdminRequestName, AdminResult } from "./admin-requests.ts";
 
-/**
- * Who asks: a tenant's token, which names its tenant; or the admin or a service, with the tenant's id from the
- * directory. Across a whole log that id is `SYSTEM_TENANT`.
- */
-export type Principal = { token: string } | { adminOf: number } | { token: string; serviceOf: number };
+/** A system token, which each log checks for itself, or a grant for which the gateway that was asked vouches. */
+export type Credential = { token: string } | { grant: Grant };
 
-/** The admin, or with a token a service, in the tenant of this id. */
-export function principalIn(tenant: number, serviceToken: string | undefined): Principal {
-  return serviceToken === undefined ? { adminOf: tenant } : { token: serviceToken, serviceOf: tenant };
+/**
+ * Who asks. A tenant's stored token names its tenant. Any other caller comes with the tenant's id from the directory,
+ * which across a whole log is `SYSTEM_TENANT`.
+ */
+export type Principal = { token: string } | (Credential & { tenant: number });
+
+/** What a log knows of a caller. Only a caller that is bound to a tenant has the last two. */
+export interface Authenticated {
+  grant: Grant;
+  tenant?: string;
+  position?: number;
 }
 
 /**
@@ -21,7 +27,7 @@ export function principalIn(tenant: number, serviceToken: string | undefined): P
  * indexes the log, and otherwise a `RemoteLog`. Arguments and results are plain data, so that they can be forwarded.
  */
 export interface LogService {
-  authenticate(token: string): Promise<TokenIdentity>;
+  authenticate(principal: Principal): Promise<Authenticated>;
   /** For a call that has an `inTenant` or `acrossTenants` handler. */
   call(principal: Principal, request: CallRequest, options?: CallOptions): Promise<Answer>;
   append(principal: Principal, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict>;

@@ -1,9 +1,11 @@
 import { invariant } from "../../../packages/primitives/invariant.ts";
 import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
-import type { LedgerQuestion, VirtualLogs } from "../../../packages/vlog/contract.ts";
+import type { Command, LedgerQuestion, VirtualLogs } from "../../../packages/vlog/contract.ts";
+import type { Actor } from "../../../packages/wire/audit.ts";
 import { invalid } from "../../../packages/wire/errors.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import type { AdminArguments, AdminRequestName, AdminResult } from "./admin-requests.ts";
+import { audited } from "./audit-notes.ts";
 import type { LogService } from "./log-service.ts";
 
 /** The cluster's physical logs, as one gateway reaches them. A log's number is its place among the names. */
@@ -51,4 +53,19 @@ export async function askLog<Name extends AdminRequestName>(
   const log = await logs.get(number);
   invariant(log, "a log that was named exists, since logs are never removed");
   return await log.admin(name, ...values);
+}
+
+/**
+ * The first log comes last, so that a change which failed half-way does not look done. The audit event goes with the
+ * first command, so that such a change is in the trail.
+ */
+export async function commandEveryLog(
+  logs: GatewayLogs,
+  command: Command,
+  actor: Actor,
+): Promise<Record<string, never>> {
+  await logs.refresh();
+  for (const [at, log] of [...logs.names.keys()].reverse().entries())
+    await askLog(logs, log, "command", at === 0 ? audited(command, actor) : command);
+  return {};
 }

@@ -106,7 +106,7 @@ async function lookUntilFound<Answer>(
   { kind, askedPrefix, waitMs = 0, after, prepare, look }: Search<Answer>,
 ): Promise<Answer> {
   const { log, principal, signal = new AbortController().signal } = context;
-  const caller = "token" in principal ? principal.token : "admin";
+  const caller = "token" in principal ? principal.token : principal.grant.id;
   const endMs = performance.now() + waitMs;
   await prepare(await reachOf(context, askedPrefix)).catch((error: unknown) => {
     throw withPosition(log.vlog, error);

@@ -8,7 +8,6 @@ import { checkJson } from "../../../packages/wire/json.ts";
 import { MAX_AUX_BYTES, MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
 import { AUX_BINARY, AUX_JSON, type Page, PageReader } from "../../../packages/wire/page.ts";
-import { forbidden } from "../../../packages/wire/rights.ts";
 import { findBook, type TenantContext } from "../auth/tenant-context.ts";
 import type { AuxStore } from "../auxiliary/store.ts";
 import { commandAsCaller, withinAppendRates } from "./command-quota.ts";
@@ -24,7 +23,7 @@ export function isVoid(vlog: VirtualLogs, tenant: number, oldest: number): boole
   return oldest < Math.max(auxClearedAt, row.auxClearedAt ?? 0, Math.min(erasureAskedAt, row.diedAt ?? 0));
 }
 
-/** A value for a record that does not exist, or was trimmed, is dropped. */
+/** A value for a record that does not exist, was trimmed, or lacks the token's tags, is dropped. */
 export async function setAux(context: TenantContext, params: Params<"book.setAux">): Promise<Result<"book.setAux">> {
   const { log, vlog, tenant } = context;
   const { book, seq, name } = params;
@@ -33,7 +32,16 @@ export async function setAux(context: TenantContext, params: Params<"book.setAux
   const value = valueOf(params);
   if (seq > vlog.position) await vlog.reach();
   await log.aux().loaded;
-  const only = { tenant: tenant.name, book, after: seq - 1, before: seq + 1, limit: 1, onTrimmed: "skip" } as const;
+  const { tags } = context.rights.grant;
+  const only = {
+    tenant: tenant.name,
+    book,
+    tags,
+    after: seq - 1,
+    before: seq + 1,
+    limit: 1,
+    onTrimmed: "skip",
+  } as const;
   const { count, position } = await withinAppendRates(context, value.length, async () => vlog.read(tenant, only));
   if (count > 0) log.aux().set(tenant.id, keyOf(seq, name), value, position);
   return {};
@@ -41,8 +49,7 @@ export async function setAux(context: TenantContext, params: Params<"book.setAux
 
 /** Voids the tenant's values on every gateway. */
 export async function clearAux(context: TenantContext): Promise<Result<"tenant.clearAux">> {
-  if (!context.rights.reaches(""))
-    throw forbidden("only a token for all the tenant's books may clear its auxiliary data");
+  context.rights.requireWhole("clear the tenant's auxiliary data");
   await commandAsCaller(context, { type: "clearAux" });
   await context.log.aux().sweep([context.tenant.id]);
   return {};

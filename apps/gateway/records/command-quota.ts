@@ -1,16 +1,18 @@
 /** What a tenant's commands take of its rates, its stored bytes and the disk. */
 import type { Command, Effect } from "../../../packages/vlog/contract.ts";
 import type { TenantContext } from "../auth/tenant-context.ts";
+import { audited } from "../log/audit-notes.ts";
 
 /**
  * Writes a command for a caller. It counts against the tenant's rates as an append of one record. The exception is a
  * command that frees space: it is never held back and may use a full disk's reserve, since it removes something that
  * was paid for.
  */
-export function commandAsCaller(context: TenantContext, command: Command): Promise<Effect> {
+export function commandAsCaller(context: TenantContext, given: Command): Promise<Effect> {
   const { vlog, tenant, rights } = context;
+  const command = audited(given, rights.actor, tenant.name);
   if (freesSpace(command)) return vlog.command(tenant.id, command);
-  const bytes = Buffer.byteLength(JSON.stringify(command));
+  const bytes = Buffer.byteLength(JSON.stringify(given));
   return withinAppendRates(context, bytes, () =>
     vlog.command(tenant.id, command, !rights.isAdmin || addsData(command)),
   );

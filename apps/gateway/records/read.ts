@@ -2,9 +2,9 @@ import { awaited, eagerly, type Steps } from "../../../packages/primitives/maybe
 import { BEING_IMPORTED } from "../../../packages/vlog/contract.ts";
 import type { Count, Params } from "../../../packages/wire/calls.ts";
 import { invalid, WeftlogError } from "../../../packages/wire/errors.ts";
-import { checkName, checkText } from "../../../packages/wire/names.ts";
+import { checkName, checkText, longerPrefix } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
-import { continued, type ReadRequest, type RecordFilter } from "../../../packages/wire/requests.ts";
+import { continued, type ReadRequest } from "../../../packages/wire/requests.ts";
 import { forbidden, type Rights } from "../../../packages/wire/rights.ts";
 import { authorize, authorizeAt, isImported, type TenantContext, withPosition } from "../auth/tenant-context.ts";
 import type { Principal } from "../log/log-service.ts";
@@ -68,24 +68,35 @@ export function isFinal({ waitMs, before = Infinity }: ReadRequest, page: Page):
   return !waitMs || page.count > 0 || page.more || page.backward || page.cursor + 1 >= before;
 }
 
-/** `idleWaitMs` counts while no record at all, matching or not, has come past the reader's cursor. */
+/**
+ * `idleWaitMs` counts while no record at all, matching or not, has come past the reader's cursor. It always counts for
+ * a narrow token, or the time of an empty page would show whether there are records that it may not see.
+ */
 function waitMsOf(
-  { vlog, tenant }: TenantContext,
+  { vlog, tenant, rights }: TenantContext,
   { book, after = 0, waitMs = 0, idleWaitMs = 0 }: ReadRequest,
 ): number {
-  return idleWaitMs > waitMs && !vlog.hasRecordsAfter(tenant.id, book, after) ? idleWaitMs : waitMs;
+  const seesAll = book === undefined ? rights.isWhole : rights.grant.tags === undefined;
+  return idleWaitMs > waitMs && !(seesAll && vlog.hasRecordsAfter(tenant.id, book, after)) ? idleWaitMs : waitMs;
 }
 
-/** Narrows a read across the tenant to the books that the token reaches. */
-export function withinReach<Filter extends Partial<RecordFilter>>(rights: Rights, request: Filter): Filter {
-  return rights.reaches(request.bookPrefix ?? "") ? request : { ...request, bookPrefix: rights.grant.bookPrefix };
+/** Narrows a read that has passed `checkFilter` to the books and the tags that the token reaches. */
+export function withinReach<Filter extends Partial<ReadRequest>>({ isWhole, grant }: Rights, request: Filter): Filter {
+  if (isWhole) return request;
+  const tags = request.tags?.length || request.latest ? request.tags : grant.tags;
+  if (request.book !== undefined) return tags === request.tags ? request : { ...request, tags };
+  const bookPrefix = longerPrefix(request.bookPrefix ?? "", grant.bookPrefix ?? "");
+  return { ...request, tags, bookPrefix, books: grant.books, hidden: request.hidden && grant.tags === undefined };
 }
 
 export function checkFilter(rights: Rights, filter: Partial<ReadRequest>): void {
   const { book, tags = [], key, partition, bookPrefix } = filter;
   if (book !== undefined) checkName("book", "book", book);
   else if (rights.grant.isForSharedBooks) throw forbidden("a service token reads shared books only one at a time");
-  for (const tag of tags) checkName("label", "tag", tag);
+  for (const tag of tags) {
+    checkName("label", "tag", tag);
+    rights.requireTag(tag);
+  }
   if (key !== undefined) checkName("label", "key", key);
   if (partition !== undefined && [partition.index].flat().some((index) => index >= partition.of)) {
     throw invalid("partition", "must have an index below its number of partitions");
@@ -93,7 +104,7 @@ export function checkFilter(rights: Rights, filter: Partial<ReadRequest>): void 
   if (bookPrefix === undefined) return;
   if (book !== undefined) throw invalid("bookPrefix", "goes only with a read across a tenant");
   checkText("bookPrefix", bookPrefix);
-  if (!rights.grant.bookPrefix?.startsWith(bookPrefix)) rights.require("read", bookPrefix);
+  if (longerPrefix(bookPrefix, rights.grant.bookPrefix ?? "") === undefined) rights.require("read", bookPrefix);
 }
 
 /** Checks the request, and waits until the index knows all that the request refers to. */

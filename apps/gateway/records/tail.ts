@@ -39,7 +39,8 @@ function permitFor(log: OpenLog, principal: Principal, request: ReadRequest): Pe
   const context = lookUp(log, principal);
   if (context?.tenant.name !== request.tenant || request.book === undefined) return undefined;
   const { tenant, rights } = context;
-  const book = rights.refusal("read", request.book) ? undefined : vlog.book(tenant.id, request.book);
+  const isRefused = rights.refusal("read", request.book) ?? rights.refusalOfTag(undefined);
+  const book = isRefused ? undefined : vlog.book(tenant.id, request.book);
   const isPaced = !rights.isService && vlog.quota(tenant).readBytesPerSecond !== undefined;
   return book && !isPaced && tenant.importingAt === undefined
     ? { context, book, catalogVersion: vlog.catalogVersion }

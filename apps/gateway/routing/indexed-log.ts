@@ -16,6 +16,7 @@ import {
   reportCharges,
   type RunningLog,
 } from "../../../packages/vlog/open.ts";
+import type { JwtSettings } from "../auth/jwts.ts";
 import { AuxStore, DEFAULT_AUX_BYTES } from "../auxiliary/store.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { Accounts } from "../quota/accounts.ts";
@@ -30,6 +31,10 @@ const SWEEP_MS = 2000;
 export interface GatewaySettings {
   /** By default the one that is kept in the data directory. */
   adminToken?: string | undefined;
+  /** With none, it takes no JWTs. */
+  jwt?: JwtSettings | undefined;
+  /** The gateway that is the janitor applies its own setting. */
+  auditRetentionMs?: number | undefined;
   /** These two hold for each log that it indexes. */
   cacheBytes?: number | undefined;
   auxBytes?: number | undefined;

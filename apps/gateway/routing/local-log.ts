@@ -2,19 +2,21 @@ import { invariant } from "../../../packages/primitives/invariant.ts";
 import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
 import { andThen, eagerly, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
+import { noSuchTenant } from "../../../packages/vlog/contract.ts";
 import type { Answer } from "../../../packages/wire/calls.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName, SERVICES_TENANT } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
 import { unauthenticated } from "../../../packages/wire/rights.ts";
-import { authorizeAcross, checkCallOnServices, identityOfService } from "../auth/across-tenants.ts";
+import { authorizeAcross, checkCallOnServices } from "../auth/across-tenants.ts";
 import { authorize, authorizeAt, lookUp, resolvePrincipal, withPosition } from "../auth/tenant-context.ts";
-import { isServiceToken } from "../auth/tokens.ts";
+import { hasExpired, isSystemToken } from "../auth/tokens.ts";
 import { callNamed } from "../calls/calls.ts";
-import type { AppendLane, BookTail, CallOptions, CallRequest, Claim, TokenIdentity } from "../contract/service.ts";
+import type { AppendLane, BookTail, CallOptions, CallRequest, Claim } from "../contract/service.ts";
 import { ByteBudget } from "../fairness/byte-budget.ts";
 import { type AdminArguments, type AdminRequestName, type AdminResult, answerAdmin } from "../log/admin-requests.ts";
-import type { LogService, Principal } from "../log/log-service.ts";
+import type { Authenticated, LogService, Principal } from "../log/log-service.ts";
 import type { OpenLog } from "../log/open-log.ts";
 import { LOOKS_AT_ONCE, serveReadAcross } from "../records/across-tenants.ts";
 import { Lane } from "../records/lane.ts";
@@ -40,12 +42,14 @@ export class LocalLog implements LogService {
     this.metrics = new RecordMetrics(registry, log.name);
   }
 
-  async authenticate(token: string): Promise<TokenIdentity> {
-    if (isServiceToken(token)) return identityOfService(token, await authorizeAcross(this.log, { token }));
-    const context = await resolvePrincipal(this.log, { token });
-    if (context === undefined) throw unauthenticated();
-    const { access, isReadOnly: readOnly } = context.rights;
-    return { tenant: context.tenant.name, readOnly, access, position: context.vlog.position };
+  async authenticate(principal: Principal): Promise<Authenticated> {
+    if ("token" in principal && isSystemToken(principal.token))
+      return { grant: (await authorizeAcross(this.log, principal)).grant };
+    const context = await resolvePrincipal(this.log, principal);
+    if (context !== undefined)
+      return { grant: context.rights.grant, tenant: context.tenant.name, position: context.vlog.position };
+    // The directory looks again if a tenant is missing, since its name may have passed to a new one.
+    throw "grant" in principal && !hasExpired(principal.grant) ? WeftlogError.from(noSuchTenant()) : unauthenticated();
   }
 
   call(principal: Principal, request: CallRequest, options?: CallOptions): Promise<Answer> {

@@ -1,12 +1,14 @@
-import { randomBytes } from "node:crypto";
 import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import { SYSTEM_TENANT } from "../../../packages/vlog/contract.ts";
-import type { Answer, CallName } from "../../../packages/wire/calls.ts";
+import { type Answer, type CallName, effectOf } from "../../../packages/wire/calls.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, TenantRange, Verdict } from "../../../packages/wire/requests.ts";
 import { forbidden, Rights, unauthenticated } from "../../../packages/wire/rights.ts";
-import { identityOfService, notAcross } from "../auth/across-tenants.ts";
-import { addressOf, hashToken, isServiceToken, matchesHash, rowOfToken } from "../auth/tokens.ts";
+import { notAcross } from "../auth/across-tenants.ts";
+import { Callers, type NamedCaller } from "../auth/callers.ts";
+import type { Jwts } from "../auth/jwts.ts";
+import { addressOf, isSystemToken, looksLikeJwt } from "../auth/tokens.ts";
 import { callNamed } from "../calls/calls.ts";
 import type {
   AppendLane,
@@ -18,22 +20,22 @@ import type {
   TokenIdentity,
 } from "../contract/service.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
-import { Directory } from "../log/directory.ts";
-import { type LogService, type LogStep, type Principal, principalIn } from "../log/log-service.ts";
+import { Directory, isMissingTenant } from "../log/directory.ts";
+import type { Authenticated, LogService, LogStep, Principal } from "../log/log-service.ts";
 import { type GatewayLogs, numberOfLog, onlyLog } from "../log/logs.ts";
 
-/** The gateway's `Service`. It tells the kinds of token apart, and takes each request to its tenant's log. */
+/** The gateway's `Service`. It finds out who asks, and takes each request to its tenant's log. */
 export class Router implements Service {
-  readonly ownToken: string = randomBytes(32).toString("hex");
-  private readonly ownHash: string = hashToken(this.ownToken);
-  private readonly adminHash: string;
+  readonly ownToken: string;
   private readonly logs: GatewayLogs;
   private readonly directory: Directory;
+  private readonly callers: Callers;
 
-  constructor(logs: GatewayLogs, adminToken: string) {
+  constructor(logs: GatewayLogs, adminToken: string, jwts?: Jwts) {
     this.logs = logs;
     this.directory = new Directory(logs);
-    this.adminHash = hashToken(adminToken);
+    this.callers = new Callers(logs, adminToken, jwts);
+    this.ownToken = this.callers.ownToken;
   }
 
   get scheduler(): Scheduler {
@@ -41,9 +43,11 @@ export class Router implements Service {
   }
 
   async authenticate(token: string): Promise<TokenIdentity> {
-    if (this.isAdmin(token)) return { readOnly: false };
-    if (isServiceToken(token)) return identityOfService(token, await this.rightsOfService(token));
-    return (await this.logOf(token)).authenticate(token);
+    const { grant, tenant, position } = await this.identify(token);
+    const { isAdmin, isService, isReadOnly: readOnly, access } = new Rights(grant);
+    const { id, expiresAt } = grant;
+    if (isAdmin) return { readOnly, expiresAt };
+    return isService ? { service: id, readOnly, access, expiresAt } : { tenant, readOnly, access, expiresAt, position };
   }
 
   call<Name extends CallName>(token: string, request: CallRequest<Name>, options?: CallOptions): Promise<Answer<Name>> {
@@ -58,7 +62,11 @@ export class Router implements Service {
 
   lane(token: string, tenant: string): AppendLane | undefined {
     try {
-      return this.onLocalLog(token, tenant, (log, principal) => log.lane?.(principal, tenant));
+      return this.onLocalLog(token, tenant, (log, principal, caller) => {
+        const lane = log.lane?.(principal, tenant);
+        const jwt = caller?.jwt;
+        return lane && jwt ? new GuardedLane(lane, () => this.callers.isCurrent(jwt)) : lane;
+      });
     } catch {
       // The index could not be read. `append` fails in the same way, and reports it.
       return undefined;
@@ -76,9 +84,11 @@ export class Router implements Service {
 
   read(token: string, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page> {
     const step: LogStep<Page> = (log, principal) => log.read(principal, request, signal);
-    return request.across
-      ? this.onLogOfRange(token, request.across, request.position === undefined, step)
-      : this.onLogOfTenant(token, request.tenant, step);
+    if (request.across) return this.onLogOfRange(token, request.across, request.position === undefined, step);
+    const reading = this.onLogOfTenant(token, request.tenant, step);
+    if (!request.waitMs || !looksLikeJwt(token)) return reading;
+    // The JWT's key may be removed during the wait, and the log does not hear of that.
+    return andThen(reading, (page) => andThen(this.callers.find(token), () => page));
   }
 
   hasServices(): Promise<boolean> {
@@ -89,42 +99,55 @@ export class Router implements Service {
     return this.logs.whyNotReady();
   }
 
-  private async route(token: string, request: CallRequest, options?: CallOptions): Promise<Answer> {
-    const { needs, forAdmin, forService, forToken, inTenant, acrossTenants } = callNamed(request.name);
-    if (acrossTenants) {
-      return this.onLogOfRange(token, request.params as TenantRange, true, (log, principal) =>
-        log.call(principal, request, options),
+  private async identify(token: string): Promise<Authenticated> {
+    const caller = await this.callers.find(token);
+    if (caller === undefined) return (await this.logOf(token)).authenticate({ token });
+    const { rights, credential, jwt } = caller;
+    if (jwt === undefined) return { grant: rights.grant };
+    try {
+      return await this.directory.onLogOfTenant(jwt.tenant, credential, (log, principal) =>
+        log.authenticate(principal),
+      );
+    } catch (error) {
+      if (!isMissingTenant(error)) throw error;
+      throw new WeftlogError(
+        "unauthenticated",
+        `the JWT is refused: tenant ${JSON.stringify(jwt.tenant)} does not exist`,
       );
     }
-    const gateway = { logs: this.logs, directory: this.directory, service: this, signal: options?.signal };
-    if (forAdmin && this.isAdmin(token)) return forAdmin(gateway, request.params);
-    if (forService && isServiceToken(token))
-      return forService({ ...gateway, token, rights: await this.rightsOfService(token) }, request.params);
-    if (inTenant) {
-      const { tenant } = request.params as { tenant: string };
-      return this.onLogOfTenant(token, tenant, (log, principal) => log.call(principal, request, options));
+  }
+
+  private async route(token: string, request: CallRequest, options?: CallOptions): Promise<Answer> {
+    const { name, params } = request;
+    const { needs, forAdmin, forService, forToken, inTenant, acrossTenants } = callNamed(name);
+    const step: LogStep<Answer> = (log, principal) => log.call(principal, request, options);
+    if (acrossTenants) return this.onLogOfRange(token, params as TenantRange, true, step);
+    const gateway = { logs: this.logs, directory: this.directory, service: this, signal: options?.signal, token };
+    if (forAdmin || forService) {
+      let rights = (await this.callers.find(token))?.rights;
+      if (forAdmin && rights?.isAdmin && isSystemToken(token) && effectOf(name, params) !== "none") {
+        // A named admin token that another gateway has just revoked must not change anything more.
+        await this.logs.refresh();
+        rights = (await this.callers.find(token))?.rights;
+      }
+      if (forAdmin && rights?.isAdmin) return forAdmin({ ...gateway, rights }, params);
+      if (forService && rights?.isService) return forService({ ...gateway, rights }, params);
     }
-    const { tenant, access } = await this.authenticate(token);
-    if (forToken && tenant !== undefined) return forToken({ ...gateway, token, tenant }, request.params);
-    needs(new Rights(access!), {});
+    if (inTenant) return this.onLogOfTenant(token, (params as { tenant: string }).tenant, step);
+    const { tenant, grant } = await this.identify(token);
+    const rights = new Rights(grant);
+    if (forToken && tenant !== undefined) return forToken({ ...gateway, rights, tenant }, params);
+    needs(rights, {});
     throw forbidden("only the admin token may see or change the cluster");
   }
 
   private onLogOfTenant<Value>(token: string, tenant: string, step: LogStep<Value>): MaybePromise<Value> {
-    if (this.isAdmin(token)) return this.directory.onLogOfTenant(tenant, step);
-    if (!isServiceToken(token)) return andThen(this.logOf(token), (log) => step(log, { token }));
-    return andThen(this.rightsOfService(token), (rights) =>
-      // Refused before the directory is asked, so that a service cannot tell which other tenants exist.
-      rights.inTenant(tenant) ? this.directory.onLogOfTenant(tenant, step, token) : Promise.reject(rights.outOfReach()),
-    );
-  }
-
-  /** Any log that this gateway indexes can vouch for a service token, but only the first can say that it is unknown. */
-  private rightsOfService(token: string): MaybePromise<Rights> {
-    const { logs } = this;
-    const vlog = logs.local(0) ?? logs.names.map((_, log) => logs.local(log)).find((each) => each !== undefined);
-    const row = vlog && rowOfToken(vlog, token);
-    return row ? new Rights(row) : logs.first.authenticate(token).then(({ access }) => new Rights(access!));
+    return andThen(this.callers.find(token), (caller) => {
+      if (caller === undefined) return andThen(this.logOf(token), (log) => step(log, { token }));
+      // Refused before the directory is asked, so that the caller cannot tell which other tenants exist.
+      const refusal = refusalIn(caller, tenant);
+      return refusal ? Promise.reject(refusal) : this.directory.onLogOfTenant(tenant, caller.credential, step);
+    });
   }
 
   /** The token is checked first, since an error may name the cluster's logs. */
@@ -134,33 +157,56 @@ export class Router implements Service {
     isLinearizable: boolean,
     step: LogStep<Value>,
   ): Promise<Value> {
-    if ((await this.authenticate(token)).tenant !== undefined) throw notAcross();
+    if ((await this.identify(token)).tenant !== undefined) throw notAcross();
     const number = log === undefined ? await onlyLog(this.logs, isLinearizable) : await numberOfLog(this.logs, log);
-    return step((await this.logs.get(number))!, principalIn(SYSTEM_TENANT, this.isAdmin(token) ? undefined : token));
+    const { credential } = (await this.callers.find(token))!;
+    return step((await this.logs.get(number))!, { tenant: SYSTEM_TENANT, ...credential });
   }
 
   /** Takes the step only if this gateway indexes the tenant's log, and knows so without asking. */
   private onLocalLog<Value>(
     token: string,
     tenant: string,
-    step: (log: LogService, principal: Principal) => Value,
+    step: (log: LogService, principal: Principal, caller: NamedCaller | undefined) => Value,
   ): Value | undefined {
-    const serviceToken = isServiceToken(token) ? token : undefined;
-    const isByName = serviceToken !== undefined || this.isAdmin(token);
-    const row = isByName ? this.directory.cachedRow(tenant) : undefined;
-    const number = isByName ? row?.log : addressOf(token)?.log;
+    const caller = this.callers.known(token);
+    if (caller === undefined ? isSystemToken(token) : refusalIn(caller, tenant)) return undefined;
+    const row = caller && this.directory.cachedRow(tenant);
+    const number = caller ? row?.log : addressOf(token)?.log;
     if (number === undefined || this.logs.local(number) === undefined) return undefined;
     const log = this.logs.get(number);
     if (log === undefined || log instanceof Promise) return undefined;
-    return step(log, row ? principalIn(row.id, serviceToken) : { token });
-  }
-
-  private isAdmin(token: string): boolean {
-    return matchesHash(token, this.adminHash) || matchesHash(token, this.ownHash);
+    return step(log, row ? { tenant: row.id, ...caller.credential } : { token }, caller);
   }
 
   private logOf(token: string): MaybePromise<LogService> {
     const address = addressOf(token);
     return andThen(address && this.logs.get(address.log), (log) => log ?? Promise.reject(unauthenticated()));
+  }
+}
+
+function refusalIn({ rights, jwt }: NamedCaller, tenant: string): WeftlogError | undefined {
+  if (jwt !== undefined) return jwt.tenant === tenant ? undefined : forbidden("the token is not for this tenant");
+  return rights.inTenant(tenant) ? undefined : rights.outOfReach();
+}
+
+/** A lane that is current only while something more holds, of which its log knows nothing. */
+class GuardedLane implements AppendLane {
+  readonly append: AppendLane["append"];
+  private readonly lane: AppendLane;
+  private readonly holds: () => boolean;
+
+  constructor(lane: AppendLane, holds: () => boolean) {
+    this.append = lane.append.bind(lane);
+    this.lane = lane;
+    this.holds = holds;
+  }
+
+  get isCurrent(): boolean {
+    return this.lane.isCurrent && this.holds();
+  }
+
+  get position(): number {
+    return this.lane.position;
   }
 }

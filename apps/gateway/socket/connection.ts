@@ -4,7 +4,7 @@ import { ByteReader, malformed } from "../../../packages/wire/bytes.ts";
 import type { Answer } from "../../../packages/wire/calls.ts";
 import { invalid, problemOf, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { FairChannel } from "../../../packages/wire/fair-channel.ts";
-import { MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
+import { MAX_JWT_BYTES, MAX_NAME_BYTES } from "../../../packages/wire/limits.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, Verdict } from "../../../packages/wire/requests.ts";
 import {
@@ -38,7 +38,7 @@ const MIB = 1024 * 1024;
 /** The window: how many bytes and requests a client may have unanswered. The welcome tells it both. */
 export const WINDOW_BYTES: number = 32 * MIB;
 export const MAX_REQUESTS: number = 4096;
-export const MAX_HELLO_BYTES: number = 4096;
+export const MAX_HELLO_BYTES: number = MAX_JWT_BYTES + 1024;
 /** Past this the connection is closed. Only a client that keeps sending while it reads no replies gets so far. */
 const MAX_UNSENT_BYTES = 3 * REPLY_BYTES;
 /** What a queued message costs beyond its bytes. */
@@ -176,7 +176,9 @@ export class ServerConnection implements ChannelListener {
     clearTimeout(this.helloTimer);
     this.state = "open";
     this.options.onWelcome?.(this.token, this.identity);
-    const limits = { windowBytes: WINDOW_BYTES, maxRequests: MAX_REQUESTS };
+    // A duration and not a time, since the client's clock may be wrong.
+    const expiresInMs = this.identity.expiresAt && this.identity.expiresAt - Date.now();
+    const limits = { windowBytes: WINDOW_BYTES, maxRequests: MAX_REQUESTS, expiresInMs };
     this.send({ type: "welcome", id: 0, version: SOCKET_VERSION, ...limits });
   }
 

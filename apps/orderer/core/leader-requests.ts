@@ -29,6 +29,18 @@ export function decideRequest(
   from: string,
   origin: string,
 ): Approval | Problem {
+  const outcome = decideTask(view, request, from, origin);
+  const { audit } = request;
+  if (audit === undefined || !("changes" in outcome)) return outcome;
+  const [first] = outcome.changes;
+  if (first === undefined && request.type !== "audit") return outcome;
+  // The leader may have chosen a new shard's name.
+  const note = first?.type === "shard" ? { ...audit, target: first.shard.name } : audit;
+  const tenant = request.type === "audit" ? request.tenant : undefined;
+  return { ...outcome, changes: [...outcome.changes, { type: "audit", note, tenant, origin }] };
+}
+
+function decideTask(view: LeaderView, request: LeaderRequest, from: string, origin: string): Approval | Problem {
   switch (request.type) {
     case "open":
       return open(view, request, from);
@@ -52,6 +64,7 @@ export function decideRequest(
       return { changes: view.state.erasure.seq >= request.seq ? [] : [{ type: "erase" }] };
     case "addLog":
       return addLog(view, request);
+    case "audit":
     case "barrier":
     case "status":
       return { changes: [] };

@@ -1,4 +1,5 @@
 /// <reference lib="esnext.disposable" preserve="true" />
+import type { AuditEvent } from "../../wire/audit.ts";
 import type { Changes, Defaults, TenantInfo } from "../../wire/calls.ts";
 import { invalid } from "../../wire/errors.ts";
 import type { Activity, Interference } from "../../wire/interference.ts";
@@ -9,7 +10,9 @@ import { type Abortable, type ClientOptions, type ListOptions, signalOf } from "
 import { Session } from "../session/session.ts";
 import { GatewayConnection } from "../transport/connection.ts";
 import type { Dialer } from "../transport/link.ts";
+import { type TokenOption, TokenSource } from "../transport/token-source.ts";
 import { AllTenants, type AllTenantsOptions } from "./all-tenants.ts";
+import { type AuditOptions, listAudit } from "./audit.ts";
 import { Logs, Servers, Shards } from "./cluster.ts";
 import { listAll } from "./lists.ts";
 import { Tenant } from "./tenant.ts";
@@ -56,6 +59,11 @@ export class Client implements AsyncDisposable {
       const { tenants, next } = await this.session.call("tenant.list", { ...range, prefix }, signal);
       return { items: tenants, next };
     });
+  }
+
+  /** Who changed what, in every tenant and in the cluster, newest first. For the admin. */
+  audit(options: AuditOptions = {}): AsyncGenerator<AuditEvent, void> {
+    return listAudit(options, (query) => this.session.call("audit.list", query, options.signal));
   }
 
   /** The settings that apply to tenants that have none of their own. For the admin. */
@@ -114,20 +122,20 @@ export class Client implements AsyncDisposable {
 export interface ConnectOverOptions extends ClientOptions, Abortable {
   /** Tried in order, at first and whenever the connection is lost. */
   dialers: Dialer[];
-  token: string;
+  token: TokenOption;
   onClose?: (() => Promise<void>) | undefined;
 }
 
 export async function connectOver(options: ConnectOverOptions): Promise<Client> {
   const { dialers, token, retryMs = 30_000, silenceMs = 10_000, connectTimeoutMs = 5000 } = options;
   const { maxWaitingBytes = 256 * 1024 * 1024, onWarning = consoleWarner() } = options;
-  if (typeof token !== "string" || token === "") throw invalid("token", "must be a string that is not empty");
   if (retryMs !== Infinity) checkInteger("retryMs", retryMs, 0);
   checkInteger("silenceMs", silenceMs, 1);
   checkInteger("connectTimeoutMs", connectTimeoutMs, 1);
   checkInteger("maxWaitingBytes", maxWaitingBytes, 1);
   if (typeof onWarning !== "function") throw invalid("onWarning", "must be a function");
-  const connection = new GatewayConnection(dialers, { token, silenceMs, connectTimeoutMs });
+  const tokens = new TokenSource(token, connectTimeoutMs, onWarning);
+  const connection = new GatewayConnection(dialers, tokens, { silenceMs, connectTimeoutMs });
   await connection.open(options.signal);
   return new Client(new Session(connection, { retryMs, maxWaitingBytes, onWarning }), options.onClose);
 }

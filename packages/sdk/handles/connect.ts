@@ -2,13 +2,14 @@ import { invalid } from "../../wire/errors.ts";
 import { SOCKET_PATH } from "../../wire/socket.ts";
 import { checkFields } from "../internal/checks.ts";
 import { type Abortable, type ClientOptions, listOf } from "../model/options.ts";
+import type { TokenOption } from "../transport/token-source.ts";
 import { webSocketDialer } from "../transport/websocket.ts";
 import { type Client, connectOver } from "./client.ts";
 
 export interface ConnectOptions extends ClientOptions, Abortable {
   /** A gateway, such as `http://127.0.0.1:4620`, or several to try in order. */
   url: string | readonly string[];
-  token: string;
+  token: TokenOption;
 }
 
 const FIELDS = ["url", "token", "retryMs", "silenceMs", "connectTimeoutMs", "maxWaitingBytes", "onWarning", "signal"];

@@ -1,3 +1,4 @@
+import type { AuditEvent } from "../../wire/audit.ts";
 import type { Access, BookInfo, TenantChanges, TenantInfo, TenantSettings, Usage } from "../../wire/calls.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import type { Appended } from "../append/core/outgoing.ts";
@@ -12,6 +13,7 @@ import {
 } from "../model/options.ts";
 import type { NewRecord } from "../model/records.ts";
 import type { Session } from "../session/session.ts";
+import { type AuditOptions, listAudit } from "./audit.ts";
 import { Book, type BookOptions, checkBook } from "./book.ts";
 import { listAll } from "./lists.ts";
 import { Readable } from "./readable.ts";
@@ -78,6 +80,13 @@ export class Tenant extends Readable<unknown> {
   /** What the tenant uses, and the quota in force. */
   async usage(options: Abortable = {}): Promise<Usage> {
     return this.session.call("tenant.usage", { tenant: this.name }, signalOf(options));
+  }
+
+  /** Who changed what in this tenant, newest first. It needs the `manage` scope over the whole tenant. */
+  audit(options: AuditOptions = {}): AsyncGenerator<AuditEvent, void> {
+    return listAudit(options, (query) =>
+      this.session.call("audit.ofTenant", { ...query, tenant: this.name }, options.signal),
+    );
   }
 
   /** A field that is given replaces the old value whole; `null` removes it. `merge` changes single limits. */

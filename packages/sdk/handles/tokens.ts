@@ -1,8 +1,16 @@
-import type { ServiceTokenInfo, ServiceTokenSettings, TokenInfo, TokenSettings } from "../../wire/calls.ts";
+import type {
+  RevokeOptions,
+  ServiceTokenInfo,
+  ServiceTokenSettings,
+  TokenInfo,
+  TokenSettings,
+} from "../../wire/calls.ts";
 import { checkFields } from "../internal/checks.ts";
 import { type Abortable, type ListOptions, signalOf } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
 import { listAll } from "./lists.ts";
+
+const TOKEN_FIELDS = ["name", "scopes", "bookPrefix", "books", "tags", "expiresAt", "signal"];
 
 /** The tokens of one tenant. */
 export class Tokens {
@@ -16,7 +24,7 @@ export class Tokens {
 
   /** The result has the secret, `token`, which cannot be read again later. */
   async create(options: TokenSettings & Abortable = {}): Promise<TokenInfo & { token: string }> {
-    checkFields("options", options, ["scopes", "bookPrefix", "expiresAt", "signal"]);
+    checkFields("options", options, TOKEN_FIELDS);
     const { signal, ...settings } = options;
     return this.session.call("token.create", { ...settings, tenant: this.tenant }, signal);
   }
@@ -34,12 +42,13 @@ export class Tokens {
   }
 
   /** Revokes the token, and ends its subscriptions. */
-  async delete(id: string, options: Abortable = {}): Promise<void> {
-    await this.session.call("token.delete", { tenant: this.tenant, id }, signalOf(options));
+  async delete(id: string, options: RevokeOptions & Abortable = {}): Promise<void> {
+    checkFields("options", options, ["cascade", "signal"]);
+    await this.session.call("token.delete", { tenant: this.tenant, id, cascade: options.cascade }, options.signal);
   }
 }
 
-/** The service tokens, each of which reaches many tenants. For the admin. */
+/** The service tokens and the named admin tokens, which reach many tenants. For the admin. */
 export class ServiceTokens {
   private readonly session: Session;
 
@@ -49,7 +58,7 @@ export class ServiceTokens {
 
   /** The result has the secret, `token`, which cannot be read again later. */
   async create(options: ServiceTokenSettings & Abortable = {}): Promise<ServiceTokenInfo & { token: string }> {
-    checkFields("options", options, ["name", "scopes", "tenantPrefix", "bookPrefix", "expiresAt", "signal"]);
+    checkFields("options", options, [...TOKEN_FIELDS, "tenantPrefix", "admin"]);
     const { signal, ...settings } = options;
     return this.session.call("serviceToken.create", settings, signal);
   }
@@ -67,7 +76,8 @@ export class ServiceTokens {
   }
 
   /** Revokes the token on every log, and ends its subscriptions. */
-  async delete(id: string, options: Abortable = {}): Promise<void> {
-    await this.session.call("serviceToken.delete", { id }, signalOf(options));
+  async delete(id: string, options: RevokeOptions & Abortable = {}): Promise<void> {
+    checkFields("options", options, ["cascade", "signal"]);
+    await this.session.call("serviceToken.delete", { id, cascade: options.cascade }, options.signal);
   }
 }

@@ -217,7 +217,7 @@ function filterFor<Data>({ tenant, across, book }: RecordSource<Data>, filter: F
   return { tenant, book, tags, shards, after, before, since: timeOf(filter.since), partition, bookPrefix, hidden };
 }
 
-function timeOf(since: Selection["since"]): number | undefined {
+export function timeOf(since: Selection["since"]): number | undefined {
   if (since === undefined) return undefined;
   // `Date` would also accept "5", and would read a time with no zone as local time.
   const isVague = typeof since === "string" && !/^\d{4}-\d\d-\d\d([T ].+(Z|[+-]\d\d:\d\d))?$/i.test(since);

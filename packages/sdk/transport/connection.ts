@@ -1,7 +1,8 @@
-import { abortable, pause } from "../../primitives/abort.ts";
+import { abortable, pause, unlessAborted } from "../../primitives/abort.ts";
 import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import { isRetryable } from "../internal/retry.ts";
 import { type Dialer, Link, type LinkOptions } from "./link.ts";
+import type { TokenSource } from "./token-source.ts";
 
 /** An upload of this size can sit in the kernel's buffers, where it makes the connection look silent. */
 const LARGE_UPLOAD_BYTES = 256 * 1024;
@@ -24,21 +25,23 @@ export class GatewayConnection {
   /** `close` has been waiting for `retryMs`. Appends are still sent, but are not retried or held back by a quota. */
   isOverdue: boolean = false;
   private readonly dialers: readonly Dialer[];
-  private readonly options: LinkOptions;
+  private readonly tokens: TokenSource;
+  private readonly options: Omit<LinkOptions, "token">;
   /** A queue for each tenant, so that a tenant that has used up its share of the window blocks no other. */
   private readonly queues: Map<string, Set<WaitingSender>> = new Map();
   private readonly closed: AbortController = new AbortController();
-  /** Links that were replaced because their gateway kept failing, and that still have requests in flight. */
+  /** Links that were replaced for a failing gateway or a new token, and that still have requests in flight. */
   private readonly retiring: Set<Link> = new Set();
-  /** The index at which the next round of dialling starts: 0, or the one after a gateway that kept failing. */
+  /** The index at which the next round of dialling starts: 0, unless a link was replaced. */
   private firstDialer: number = 0;
   private isDialling: boolean = false;
   private lastRoundFailed: boolean = false;
   /** Multiplies `silenceMs`. It doubles when a large upload times out, so that one can get through a slow network. */
   private silenceFactor: number = 1;
 
-  constructor(dialers: readonly Dialer[], options: LinkOptions) {
+  constructor(dialers: readonly Dialer[], tokens: TokenSource, options: Omit<LinkOptions, "token">) {
     this.dialers = dialers;
+    this.tokens = tokens;
     this.options = options;
   }
 
@@ -85,21 +88,35 @@ export class GatewayConnection {
 
   private async reconnect(): Promise<void> {
     this.isDialling = true;
-    const problem = await this.dialEach().catch(() => CLOSED);
+    const problem = await this.dialWithToken().catch((error: unknown) =>
+      error instanceof WeftlogError ? error.toProblem() : CLOSED,
+    );
     this.isDialling = false;
     this.lastRoundFailed = problem !== undefined;
     if (this.link !== undefined) this.serveQueued();
     else this.refuseQueued(problem ?? { code: "unavailable", message: "the gateway closed the connection at once" });
   }
 
+  /** If the token is refused, this asks for another, and tries once more. */
+  private async dialWithToken(): Promise<Problem | undefined> {
+    const { tokens, closed } = this;
+    if (this.lastRoundFailed) await pause(REDIAL_PAUSE_MS, closed.signal);
+    for (let triesLeft = tokens.canRenew ? 2 : 1; ;) {
+      const token = await unlessAborted(closed.signal, () => tokens.current());
+      const problem = await this.dialEach(token);
+      if (problem?.code !== "unauthenticated") return problem;
+      tokens.refused(token);
+      if (--triesLeft === 0) return problem;
+    }
+  }
+
   /** Returns `undefined` on success. A permanent error, such as a bad token, is reported ahead of transient ones. */
-  private async dialEach(): Promise<Problem | undefined> {
-    if (this.lastRoundFailed) await pause(REDIAL_PAUSE_MS, this.closed.signal);
+  private async dialEach(token: string): Promise<Problem | undefined> {
     const problems: Problem[] = [];
     const order = [...this.dialers.slice(this.firstDialer), ...this.dialers.slice(0, this.firstDialer)];
     this.firstDialer = 0;
     for (const dialer of order) {
-      const problem = await this.dial(dialer);
+      const problem = await this.dial(dialer, token);
       if (problem === undefined) return undefined;
       problems.push(problem);
     }
@@ -107,17 +124,35 @@ export class GatewayConnection {
     return problems.find((problem) => !isRetryable(problem)) ?? { code: "unavailable", message };
   }
 
-  private dial(dialer: Dialer): Promise<Problem | undefined> {
+  private dial(dialer: Dialer, token: string): Promise<Problem | undefined> {
     return abortable(this.closed.signal, (resolve) => {
-      const options = { ...this.options, silenceMs: this.options.silenceMs * this.silenceFactor };
+      const options = { ...this.options, token, silenceMs: this.options.silenceMs * this.silenceFactor };
+      const { tokens, dialers } = this;
+      const at = dialers.indexOf(dialer);
+      const renew = (): void => this.replace(link, at, "the token is being renewed", ["subscribe"]);
       const link: Link = new Link(dialer, options, {
-        welcomed: () => {
+        welcomed: (expiresInMs, ended) => {
           this.link = link;
           if (this.isOverdue) link.markOverdue();
+          if (tokens.canRenew && expiresInMs !== undefined) {
+            // It rejects only if the link has ended.
+            tokens.renew(token, expiresInMs, ended).then(
+              (isRenewed) => isRenewed && renew(),
+              () => {},
+            );
+          }
           resolve(undefined);
         },
+        refused() {
+          if (!tokens.canRenew) return false;
+          tokens.refused(token);
+          renew();
+          return true;
+        },
         windowFreed: () => this.serveQueued(),
-        failing: () => this.leave(link, dialer),
+        failing: () => {
+          if (dialers.length > 1) this.replace(link, at + 1, "the gateway keeps failing", ["read", "subscribe"]);
+        },
         closed: (problem, unansweredBytes) => {
           this.retiring.delete(link);
           if (this.link === link) this.lose(unansweredBytes ?? 0);
@@ -128,12 +163,13 @@ export class GatewayConnection {
     });
   }
 
-  private leave(link: Link, dialer: Dialer): void {
-    if (this.link !== link || this.dialers.length === 1) return;
-    this.firstDialer = (this.dialers.indexOf(dialer) + 1) % this.dialers.length;
+  /** Lets the link finish what it must. The next one is dialled from the gateway at index `from` on. */
+  private replace(link: Link, from: number, ...retirement: Parameters<Link["retire"]>): void {
+    if (this.link !== link) return;
+    this.firstDialer = from % this.dialers.length;
     this.retiring.add(link);
     this.lose(0);
-    link.retire();
+    link.retire(...retirement);
   }
 
   private lose(silentBytes: number): void {

@@ -64,7 +64,10 @@ export interface LinkOptions {
 }
 
 export interface LinkEvents {
-  welcomed(): void;
+  /** `expiresInMs` is how long the token has left, if it expires. `ended` aborts when the link does. */
+  welcomed(expiresInMs: number | undefined, ended: AbortSignal): void;
+  /** The gateway has refused a request because the token has ended. Returns whether the client can get another. */
+  refused(): boolean;
   /** A request has ended, and returned its share of the send window. */
   windowFreed(): void;
   /** The gateway has answered nothing but `unavailable` or `outcome_unknown` for a while. */
@@ -101,7 +104,7 @@ export class Link implements ChannelListener {
   private readonly ended: AbortController = new AbortController();
   private readonly unanswered: Map<number, Unanswered> = new Map();
   private readonly failures: FailureStreaks = new FailureStreaks();
-  private isRetiring: boolean = false;
+  private retiredFor: Problem | undefined;
   private channel: MeteredChannel | undefined;
   private fairChannel: FairChannel | undefined;
   private timer: ReturnType<typeof setInterval>;
@@ -126,7 +129,7 @@ export class Link implements ChannelListener {
   trySend<Type extends RequestType>(request: LinkRequest<Type>): number | undefined {
     const { tenant, message, bytes } = request;
     const account = message.type === "subscribe" ? undefined : tenant;
-    if (this.ended.signal.aborted || this.isRetiring || !this.window?.tryAcquire(account, bytes)) return undefined;
+    if (this.ended.signal.aborted || this.retiredFor || !this.window?.tryAcquire(account, bytes)) return undefined;
     const id = this.nextId++;
     (message as { id: number }).id = id;
     this.unanswered.set(id, new Unanswered(request as unknown as LinkRequest<RequestType>));
@@ -147,6 +150,7 @@ export class Link implements ChannelListener {
         if (!this.release(id)) return;
         this.send({ type: "cancel", id }, tenant);
         this.events.windowFreed();
+        if (this.retiredFor && this.unanswered.size === 0) this.end(this.retiredFor);
       },
     };
   }
@@ -179,12 +183,14 @@ export class Link implements ChannelListener {
     this.send({ type: "cancel", id: 0 });
   }
 
-  /** Fails reads and subscriptions, and closes after the answers to appends and calls, which tell what was written. */
-  retire(): void {
-    this.isRetiring = true;
-    const problem: Problem = { code: "unavailable", message: "the gateway keeps failing" };
+  /**
+   * Takes no more requests, and closes after the last answer. Requests of the types in `moved` fail at once as
+   * `unavailable`, so that they are sent again elsewhere. Appends and calls stay, since their answers tell what was written.
+   */
+  retire(reason: string, moved: readonly ("read" | "subscribe")[]): void {
+    const problem = (this.retiredFor = { code: "unavailable", message: reason } as const);
     for (const [id, request] of this.unanswered) {
-      if (request.type === "append" || request.type === "call") continue;
+      if (!moved.some((type) => type === request.type)) continue;
       const { receive } = request;
       this.release(id);
       this.send({ type: "cancel", id }, request.tenant);
@@ -211,7 +217,7 @@ export class Link implements ChannelListener {
     const heartbeat = new Heartbeat();
     clearInterval(this.timer);
     this.timer = setInterval(() => this.beat(heartbeat), this.options.silenceMs / SILENT_TICKS);
-    this.events.welcomed();
+    this.events.welcomed(limits.expiresInMs, this.ended.signal);
   }
 
   private beat(heartbeat: Heartbeat): void {
@@ -232,14 +238,17 @@ export class Link implements ChannelListener {
     const { receive } = request;
     const isLast = request.account !== undefined || message.type === "error";
     if (isLast) this.release(message.id);
+    // A refused request has had no effect, so it can be sent again under a new token.
+    if (message.type === "error" && message.problem.code === "unauthenticated" && this.events.refused())
+      message.problem = { code: "unavailable", message: `${message.problem.message}, and is being renewed` };
     receive(message);
     this.trackFailures(request, message);
     if (isLast) this.events.windowFreed();
   }
 
   private trackFailures({ type, sentAtMs }: Unanswered, reply: ServerMessage): void {
-    if (this.isRetiring) {
-      if (this.unanswered.size === 0) this.close("the gateway keeps failing");
+    if (this.retiredFor) {
+      if (this.unanswered.size === 0) this.end(this.retiredFor);
     } else if (reply.type !== "error" || !isRetryable(reply.problem)) this.failures.served(type, recentNow());
     else if (this.failures.failed(type, sentAtMs, recentNow())) this.events.failing();
   }

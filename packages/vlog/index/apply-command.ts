@@ -3,12 +3,14 @@ import type { Changes, TenantSettings } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES } from "../../wire/limits.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
+import { expireEvents, recordEvent } from "./audit.ts";
 import { type BookRow, type Catalog, highestOf, SYSTEM_TENANT, type TenantRow } from "./catalog.ts";
-import { type Command, type Effect, fitsKey, parseCommand } from "./commands.ts";
-import { hasDeadline, listByExpiry, reviewBook, reviewTenant, setExpiryCheck } from "./deadlines.ts";
+import { type Command, type CommandOf, type Effect, fitsKey, parseCommand } from "./commands.ts";
+import { hasDeadline, reviewBook, reviewTenant, setExpiryCheck } from "./deadlines.ts";
 import type { FoldContext } from "./fold-context.ts";
-import { conditionFailed, noSuchBook, noSuchTenant, noSuchToken, overQuota } from "./refusals.ts";
+import { conditionFailed, noSuchBook, noSuchTenant, overQuota } from "./refusals.ts";
 import { keyOfId, keyOfName, keyOfSeq, streamKey } from "./store/keys.ts";
+import { addToken, copyServiceTokens, revokeDescendants, revokeToken } from "./tokens.ts";
 import { addDeadBytes, addUsage, metadataBytesOf, quotaOf, usageOf } from "./usage.ts";
 
 /** The commands that only the system tenant may give. */
@@ -20,9 +22,10 @@ const SYSTEM_TYPES = [
   "setDefaultQuota",
   "countReads",
   "copyServiceTokens",
+  "revokeDescendants",
+  "expireAudit",
 ] as const;
 
-type CommandOf<Type> = Extract<Command, { type: Type }>;
 type SystemCommand = CommandOf<(typeof SYSTEM_TYPES)[number]>;
 
 const MALFORMED: Effect = { problem: { code: "invalid", message: "the command is malformed" } };
@@ -40,17 +43,28 @@ const MOST_MEASURED_POSTINGS = 4096;
 export function applyCommand(context: FoldContext, json: string): Effect {
   const command = parseCommand(json);
   if (command === undefined) return MALFORMED;
+  const { catalog, tenant, time } = context;
+  // Looked up first, since a deleted tenant's row has no name.
+  const before = catalog.tenant(tenant);
+  const effect = apply(context, command);
+  const isMade = effect.problem === undefined && effect.created !== false && !effect.isUnfinished;
+  if (command.audit && isMade && command.type !== "revokeDescendants")
+    recordEvent(catalog, time, before ?? effect.tenant, command.audit);
+  return effect;
+}
+
+function apply(context: FoldContext, command: Command): Effect {
   if (isOfSystem(command)) return context.tenant === SYSTEM_TENANT ? applyToSystem(context, command) : MALFORMED;
   if (command.type === "clearAux") return clearAux(context);
   if (command.type === "openTenant") return openTenant(context, command);
   if (command.type === "closeTenant") return closeTenant(context);
-  if (context.tenant === SYSTEM_TENANT && (command.type === "addToken" || command.type === "revokeToken"))
-    return changeServiceTokens(context, command);
   const tenant = context.catalog.tenant(context.tenant);
+  if (command.type === "addToken" || command.type === "revokeToken") {
+    if (tenant === undefined && context.tenant !== SYSTEM_TENANT) return { problem: noSuchTenant() };
+    return command.type === "addToken" ? addToken(context, command) : revokeToken(context, command);
+  }
   if (tenant === undefined) return { problem: noSuchTenant() };
   if (command.type === "updateTenant") return updateTenant(context, tenant, command);
-  if (command.type === "addToken") return addToken(context, command);
-  if (command.type === "revokeToken") return revokeToken(context, command);
   if (command.type === "beginImport") return beginImport(context, tenant, command);
   if (command.type === "endImport") return endImport(context, tenant);
   if (command.type === "createBook") return createBook(context, tenant, command);
@@ -72,7 +86,8 @@ function isOfSystem(command: Command): command is SystemCommand {
   return SYSTEM_TYPES.some((type) => type === command.type);
 }
 
-function applyToSystem({ catalog, seq }: FoldContext, command: SystemCommand): Effect {
+function applyToSystem(context: FoldContext, command: SystemCommand): Effect {
+  const { catalog, seq } = context;
   const { facts } = catalog;
   switch (command.type) {
     case "erase":
@@ -91,6 +106,11 @@ function applyToSystem({ catalog, seq }: FoldContext, command: SystemCommand): E
       return {};
     case "copyServiceTokens":
       return copyServiceTokens(catalog, command);
+    case "revokeDescendants":
+      return revokeDescendants(context, command);
+    case "expireAudit":
+      expireEvents(catalog, command.before);
+      return {};
     default:
       return changeDirectory(catalog, command);
   }
@@ -163,48 +183,6 @@ function closeTenant(context: FoldContext): Effect {
   addDeadBytes(catalog, storedBytes);
   catalog.usage.set(keyOfId(tenant), undefined);
   return existed ? {} : { problem: noSuchTenant() };
-}
-
-/** The limit is a field of the command, so that old commands, which have none, replay with the same verdicts. */
-function addToken(context: FoldContext, { token: given, limit = Infinity }: CommandOf<"addToken">): Effect {
-  const { catalog, tenant, time } = context;
-  if (usageOf(catalog, tenant).tokens >= limit) return { problem: overQuota("tokens", limit) };
-  // A repeated command replaces the token that the first one added.
-  revokeToken(context, given);
-  const token = { ...given, createdAt: time };
-  catalog.tokens.set(keyOfId(tenant) + keyOfName(token.id), token);
-  listByExpiry(catalog, tenant, token, true);
-  addUsage(catalog, tenant, { tokens: 1 });
-  return { token };
-}
-
-function revokeToken({ catalog, tenant }: FoldContext, { id }: { id: string }): Effect {
-  const token = catalog.token(tenant, id);
-  if (token === undefined) return { problem: noSuchToken(id) };
-  catalog.tokens.set(keyOfId(tenant) + keyOfName(id), undefined);
-  listByExpiry(catalog, tenant, token, false);
-  addUsage(catalog, tenant, { tokens: -1 });
-  return {};
-}
-
-function changeServiceTokens(context: FoldContext, command: CommandOf<"addToken" | "revokeToken">): Effect {
-  const effect = command.type === "addToken" ? addToken(context, command) : revokeToken(context, command);
-  if (effect.problem === undefined) context.catalog.facts.serviceTokensAt = context.seq;
-  return effect;
-}
-
-/**
- * Replaces this log's copy, unless that was read later. So copies may race, and none revives a revoked token. The tokens
- * are not listed by expiry, since the first log's janitor revokes them.
- */
-function copyServiceTokens(catalog: Catalog, { tokens, changedAt, readAt }: CommandOf<"copyServiceTokens">): Effect {
-  const { facts } = catalog;
-  if (readAt <= (facts.serviceTokensReadAt ?? 0)) return {};
-  for (const { id } of catalog.serviceTokens()) catalog.tokens.set(keyOfId(SYSTEM_TENANT) + keyOfName(id), undefined);
-  for (const token of tokens) catalog.tokens.set(keyOfId(SYSTEM_TENANT) + keyOfName(token.id), token);
-  facts.serviceTokensAt = changedAt;
-  facts.serviceTokensReadAt = readAt;
-  return {};
 }
 
 function putBook(context: FoldContext, book: BookRow, old: BookRow | undefined): BookRow {

@@ -1,6 +1,8 @@
-import type { Quota, Retention, Scope, TenantSettings } from "../../wire/calls.ts";
+import type { Actor } from "../../wire/audit.ts";
+import type { Quota, Retention, TenantSettings } from "../../wire/calls.ts";
 import type { Placement } from "../../wire/placement.ts";
 import type { AppendRefusal } from "../../wire/refusals.ts";
+import type { Grant } from "../../wire/rights.ts";
 import { BookIds } from "./book-ids.ts";
 import { keyOfId, keyOfName, MAX_ID, streamKey } from "./store/keys.ts";
 import type { IndexStore } from "./store/store.ts";
@@ -69,17 +71,23 @@ export interface BookRow {
 
 export type TagFloorRow = Pick<BookRow, "floor" | "trimmedAt">;
 
-export interface TokenRow {
+/** Under `SYSTEM_TENANT` a row is either `admin`, or a service's and then has a `tenantPrefix`, which may be empty. */
+export interface TokenRow extends Grant {
   id: string;
   /** SHA-256 of the whole token, in hex. */
   hash: string;
-  scopes: Scope[];
-  bookPrefix?: string | undefined;
-  expiresAt?: number | undefined;
-  /** Only a service token has these two. It always has a prefix, which may be empty. */
-  name?: string | undefined;
-  tenantPrefix?: string | undefined;
   createdAt: number;
+  createdBy?: Actor | undefined;
+  /** The ids of the token that made it, of that one's maker, and so on, as far as they existed at the time. */
+  ancestors?: string[] | undefined;
+}
+
+export interface AuditRow {
+  time: number;
+  number: number;
+  tenant?: { id: number; name: string } | undefined;
+  /** An `AuditNote`, as JSON. */
+  note: string;
 }
 
 /** The seqs and times that the records of one imported frame had in their original log. */
@@ -178,6 +186,9 @@ export interface Facts {
   serviceTokensAt?: number | undefined;
   /** In any other log: the first log's position when they were read from it. */
   serviceTokensReadAt?: number | undefined;
+  /** How many audit events there have been, and the request of the last one that came in a metalog entry. */
+  auditEvents?: number | undefined;
+  auditOrigin?: string | undefined;
   usesRetention: boolean;
   leaps: Leap[];
 }
@@ -218,7 +229,10 @@ class TableSet {
 export class Catalog extends TableSet {
   readonly directory: Table<DirectoryRow> = this.open("d", 4);
   readonly tenants: TenantTable<TenantRow> = this.openByTenant("t", 4);
-  readonly tokens: Table<TokenRow> = this.open("k", 4);
+  readonly tokens: Table<TokenRow> = this.open("k", 4, weighToken);
+  readonly tokensByAncestor: Table<EmptyRow> = this.open("K", 1);
+  readonly audit: Table<AuditRow> = this.open("A", 1, ({ note }) => note.length);
+  readonly auditByTenant: Table<EmptyRow> = this.open("T", 1);
   readonly books: Table<BookRow> = this.open("b", 48, weighBook);
   readonly bookNames: Table<{ name: string }> = this.open("i", 16, ({ name }) => 2 * name.length);
   readonly tagFloors: Table<TagFloorRow> = this.open("f", 4);
@@ -303,6 +317,10 @@ export function highestOf(a: TagFloorRow | undefined, b: TagFloorRow): TagFloorR
 /** A character takes up to two bytes in memory, and the name is also in the key. */
 function weighBook({ name, settings }: BookRow): number {
   return 4 * name.length + 2 * (settings.metadata?.length ?? 0);
+}
+
+function weighToken({ books = [], tags = [] }: TokenRow): number {
+  return [...books, ...tags].reduce((bytes, name) => bytes + 2 * name.length, 0);
 }
 
 function living<Row extends { deleted: boolean }>(row: Row | undefined): Row | undefined {

@@ -1,4 +1,5 @@
 /** Commands are records without a body that change tenants, books and tokens. `apply-command.ts` applies them. */
+import type { AuditNote } from "../../wire/audit.ts";
 import type { Changes, Merge, Quota, TenantSettings } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../../wire/limits.ts";
@@ -11,7 +12,10 @@ export interface ServiceTokens {
   readAt: number;
 }
 
-export type Command =
+/** If the command changes anything, its `audit` is entered in the audit trail. */
+export type Command = CommandTask & { audit?: AuditNote | undefined };
+
+type CommandTask =
   | { type: "register"; name: string; log: number }
   | { type: "unregister"; name: string; id: number }
   | { type: "erase" }
@@ -30,8 +34,14 @@ export type Command =
   | { type: "updateBook"; book: string; changes: Changes<StoredBookSettings>; merge?: Merge | undefined }
   | { type: "deleteBook"; book: string; unlessAfter?: number | undefined; from?: string | undefined }
   | { type: "trim"; book: string; through: number; tag?: string | undefined }
-  | { type: "addToken"; token: Omit<TokenRow, "createdAt">; limit?: number }
-  | { type: "revokeToken"; id: string };
+  /** `maker` is the id of a stored token that asks. The command fails if that has been revoked meanwhile. */
+  | { type: "addToken"; token: Omit<TokenRow, "createdAt">; limit?: number; maker?: string | undefined }
+  | { type: "revokeToken"; id: string; cascade?: boolean | undefined }
+  /** Revokes only the descendants of an admin token, whose own row belongs to the first log. */
+  | { type: "revokeDescendants"; id: string }
+  | { type: "expireAudit"; before: number };
+
+export type CommandOf<Type> = Extract<Command, { type: Type }>;
 
 /** What a command did, with the rows as it left them. */
 export interface Effect {
@@ -45,6 +55,8 @@ export interface Effect {
   seq?: number;
   /** Set if a deletion has more hidden books to go. The next `deleteBook` passes it as its `from`. */
   from?: string;
+  /** A cascade has more tokens to revoke, so the command must be repeated. */
+  isUnfinished?: boolean;
 }
 
 /** The fields that each command must have, with their `typeof`. */
@@ -69,6 +81,8 @@ const SHAPES: Record<Command["type"], Record<string, string>> = {
   trim: { book: "string", through: "number" },
   addToken: { token: "object" },
   revokeToken: { id: "string" },
+  revokeDescendants: { id: "string" },
+  expireAudit: { before: "number" },
 };
 
 /** Returns `undefined` for a malformed command. It never throws, since that would stop every replay of the log. */
@@ -82,7 +96,10 @@ export function parseCommand(json: string): Command | undefined {
     });
     if ("tag" in command && command.tag !== undefined && !fitsKey(command.tag, MAX_NAME_BYTES)) return undefined;
     if (command.type === "addToken" && !fitsKey(command.token.id, MAX_NAME_BYTES)) return undefined;
+    if (command.type === "addToken" && !fitsKey(command.maker ?? "none", MAX_NAME_BYTES)) return undefined;
     if (command.type === "copyServiceTokens" && !command.tokens.every(({ id }) => fitsKey(id, MAX_NAME_BYTES)))
+      return undefined;
+    if (command.type === "expireAudit" && !(Number.isSafeInteger(command.before) && command.before > 0))
       return undefined;
     if (command.type === "countReads" && !command.reads.every(isCountOfReads)) return undefined;
     return hasShape ? command : undefined;

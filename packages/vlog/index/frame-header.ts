@@ -7,6 +7,7 @@
  *     kind 1, a command:  its JSON. One slot.
  *     kind 2, a chunk of a checkpoint: varint, its size. One slot, whose body is the chunk.
  *     kind 3, an import:  for each slot varints, its record's old seq and time; then as kind 0, from the kind on
+ *     kind 4, audited:    blob of JSON, a list of [append, its audit note]; then as kind 0, from the kind on
  *     kind 0, appends:    blob producer id (empty for none), varint number, blob digest (empty for none)
  *                         (a 17th byte after the id is `FrameNumber.unanswered`)
  *                         varint books, and a name blob for each
@@ -19,6 +20,7 @@
  */
 
 import type { BatchPart } from "../../log/batch.ts";
+import type { AuditNote } from "../../wire/audit.ts";
 import { allocate, ByteReader, ByteWriter, malformed, NO_BYTES, varintBytes } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { MAX_APPEND_RECORDS, MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES, PRODUCER_WINDOW } from "../../wire/limits.ts";
@@ -33,6 +35,7 @@ export const APPENDS: number = 0;
 export const COMMAND: number = 1;
 export const CHUNK: number = 2;
 export const IMPORT: number = 3;
+export const AUDITED: number = 4;
 export const HAS_KEY: number = 1;
 export const HAS_TAGS: number = 2;
 
@@ -90,6 +93,18 @@ export function importPart({ header, slots, body }: BatchPart, old: Origins): Ba
   return { slots, header: wrapHeader(tenant, slots, content.view()), body };
 }
 
+/** The events to record for those of a frame's appends that are accepted, by each append's index. */
+export type AppendNotes = [append: number, note: AuditNote][];
+
+/** Puts the notes before the content of a frame of appends. */
+export function auditedHeader(tenant: number, slots: number, notes: AppendNotes, appends: Uint8Array): Uint8Array {
+  const content = new ByteWriter();
+  content.u8(AUDITED);
+  content.text(JSON.stringify(notes));
+  content.raw(appends);
+  return wrapHeader(tenant, slots, content.view());
+}
+
 /** `book` is an index into the frame's names, and `tag` is a byte text. */
 export interface HeaderCondition {
   book: number;
@@ -111,6 +126,7 @@ export class DecodedAppends {
   appends: number = 0;
   /** For an import: the seqs and times that its records had. */
   old: Origins | undefined;
+  notes: Map<number, AuditNote> | undefined;
   /** For each append, the index of its first record. One more entry holds the count of all records. */
   readonly firstRecord: Uint32Array = new Uint32Array(MAX_APPEND_RECORDS + 1);
   readonly stubs: Map<number, Problem> = new Map();
@@ -127,9 +143,11 @@ export class DecodedAppends {
   private readonly name: NameBytes = { bytes: NO_BYTES, start: 0, end: 0 };
 
   /** `reader` must be just past the kind. Throws if the header is malformed. */
-  decode(reader: ByteReader, slots: number, kind: number = APPENDS): void {
+  decode(reader: ByteReader, slots: number, kind: number): void {
     if (slots > MAX_APPEND_RECORDS) throw malformed("a frame has too many records");
     this.old = kind === IMPORT ? readOld(reader, slots) : undefined;
+    this.notes = kind === AUDITED ? new Map(JSON.parse(reader.text()) as AppendNotes) : undefined;
+    if (kind !== APPENDS && reader.u8() !== APPENDS) throw malformed("a frame must hold appends");
     this.decodeProducer(reader);
     this.number = reader.varint();
     this.digest = readText(reader, 16);
@@ -234,7 +252,6 @@ function readOld(reader: ByteReader, slots: number): Origins {
     old.seqs.push(seq);
     old.times.push(reader.varint());
   }
-  if (reader.u8() !== APPENDS) throw malformed("an import must hold appends");
   return old;
 }
 

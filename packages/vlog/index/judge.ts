@@ -5,6 +5,7 @@ import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_IDLE_MS } from "../../wire/limits.ts";
 import { abridgeRefusals, packRefusals, RefusalWriter } from "../../wire/refusals.ts";
 import type { Outcome } from "../../wire/requests.ts";
+import { recordEvent } from "./audit.ts";
 import type { BookRow, Catalog, Origins, ProducerRow, TenantRow } from "./catalog.ts";
 import { noteAppend } from "./deadlines.ts";
 import type { FoldContext } from "./fold-context.ts";
@@ -129,9 +130,13 @@ class FrameJudge {
   judge(): Uint8Array {
     const { frame, context } = this;
     const mayRefuse = frame.stubs.size > 0 || frame.conditions.size > 0 || this.ids.includes(0);
-    if (!mayRefuse) this.post(0, frame.firstRecord[frame.appends]!);
-    for (let append = 0; mayRefuse && append < frame.appends; append++) {
-      if (!this.refuse(append)) this.post(frame.firstRecord[append]!, frame.firstRecord[append + 1]!);
+    const isOneByOne = mayRefuse || frame.notes !== undefined;
+    if (!isOneByOne) this.post(0, frame.firstRecord[frame.appends]!);
+    for (let append = 0; isOneByOne && append < frame.appends; append++) {
+      if (this.refuse(append)) continue;
+      this.post(frame.firstRecord[append]!, frame.firstRecord[append + 1]!);
+      const note = frame.notes?.get(append);
+      if (note) recordEvent(context.catalog, context.time, context.catalog.tenant(context.tenant), note);
     }
     if (this.records > 0) {
       context.postings.fresh.post(context.tenant, WHOLE_TENANT, this.records);

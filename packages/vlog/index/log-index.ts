@@ -1,13 +1,15 @@
 import type { BatchHead } from "../../log/batch.ts";
+import type { Change } from "../../log/entry.ts";
 import type { Host } from "../../log/ports.ts";
 import { LogState } from "../../log/state.ts";
 import { ByteReader, NO_BYTES, textOf } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { applyCommand } from "./apply-command.ts";
+import { recordEvent } from "./audit.ts";
 import { Catalog, noFacts, SYSTEM_TENANT } from "./catalog.ts";
 import type { Effect } from "./commands.ts";
 import type { FoldContext } from "./fold-context.ts";
-import { APPENDS, CHUNK, COMMAND, DecodedAppends, IMPORT, nextFrame } from "./frame-header.ts";
+import { APPENDS, AUDITED, CHUNK, COMMAND, DecodedAppends, IMPORT, nextFrame } from "./frame-header.ts";
 import { isForgotten, type Judgement, judgeFrame } from "./judge.ts";
 import { LastRecordCache } from "./last-record-cache.ts";
 import { captureManifest, decodeManifest, MANIFEST_KEY } from "./manifest.ts";
@@ -122,11 +124,17 @@ export class LogIndex {
   }
 
   /** To be called for each entry, before its batches are folded. */
-  beginEntry(time: number): void {
+  beginEntry(time: number, changes: readonly Change[] = []): void {
     if (this.position > 0 && time - this.time > LEAP_MS)
       this.catalog.facts.leaps.push({ from: this.time, to: time, isIgnored: false });
     this.steadyTime += Math.min(time - this.time, MAX_STEADY_STEP_MS);
     this.time = time;
+    const { catalog } = this;
+    for (const change of changes) {
+      if (change.type !== "audit" || change.origin === catalog.facts.auditOrigin) continue;
+      catalog.facts.auditOrigin = change.origin;
+      recordEvent(catalog, time, catalog.tenant(change.tenant ?? SYSTEM_TENANT), change.note);
+    }
   }
 
   /** Gives the batch the next seqs, and returns a decision for each of its frames. */
@@ -211,7 +219,7 @@ export class LogIndex {
     }
     try {
       if (kind === CHUNK && slots === 1 && tenant === SYSTEM_TENANT) return this.takeChunk(content.varint());
-      if (kind !== APPENDS && kind !== IMPORT) return MALFORMED;
+      if (kind !== APPENDS && kind !== IMPORT && kind !== AUDITED) return MALFORMED;
       decoded.decode(content, slots, kind);
     } catch {
       return MALFORMED;

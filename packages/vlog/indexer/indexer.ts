@@ -68,7 +68,7 @@ export class Indexer {
     const applied = (entry: Entry | undefined, ranges: BatchRange[]): void => {
       invariant(this.ranges === undefined, "an entry is wholly folded before the next is applied");
       this.jumps = entry?.changes.some(({ type }) => type === "jump" || type === "restore") ?? false;
-      index.beginEntry(index.state.time);
+      index.beginEntry(index.state.time, entry?.changes);
       this.ranges = ranges;
       this.follower.pause();
       this.work();

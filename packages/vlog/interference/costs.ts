@@ -50,7 +50,7 @@ function costOf(slots: number, bytes: number): number {
 function bytesIn(content: ByteReader, slots: number): number {
   try {
     if (content.u8() !== APPENDS) return 0;
-    decoded.decode(content, slots);
+    decoded.decode(content, slots, APPENDS);
   } catch {
     // The header is malformed, and the index has refused the frame.
     return 0;

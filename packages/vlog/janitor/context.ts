@@ -25,6 +25,8 @@ export const CHECKPOINT_LIMITS: CheckpointLimits = {
   chunkBytes: 1024 * 1024,
 };
 
+export const DEFAULT_AUDIT_RETENTION_MS: number = 90 * 24 * 3600 * 1000;
+
 /** What a gateway's background work may use. */
 export interface JanitorContext {
   host: Host;
@@ -38,6 +40,8 @@ export interface JanitorContext {
   weights: TenantWeights;
   leaderClient: LeaderClient;
   limits: CheckpointLimits;
+  /** How long audit events are kept. */
+  auditRetentionMs: number;
   /** Erases what the gateway keeps about dead records outside the index. */
   erase?: ((done: () => void) => void) | undefined;
   submit: (frame: Frame, answer: (decision: Decision) => void) => void;

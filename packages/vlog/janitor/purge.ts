@@ -1,10 +1,11 @@
 import { type Task, wait } from "../../log/task.ts";
 import { ByteWriter } from "../../wire/bytes.ts";
 import { type BookRow, Catalog, SYSTEM_TENANT, trimSeqOf } from "../index/catalog.ts";
-import { listByExpiry, setDeadline, setExpiryCheck } from "../index/deadlines.ts";
+import { setDeadline, setExpiryCheck } from "../index/deadlines.ts";
 import { type PostingChunk, decodePostings, writePosting } from "../index/postings/block.ts";
 import type { Posting } from "../index/postings/posting.ts";
 import { idOfKey, isTenantStream, keyOfId, keyOfSeq, tagOfStream } from "../index/store/keys.ts";
+import { setToken } from "../index/tokens.ts";
 import type { JanitorContext } from "./context.ts";
 import { forEachRow, endSlice, type SlicedTable, SLICE_ROWS } from "./slices.ts";
 import { WatchedTags, watchTags } from "./watched-tags.ts";
@@ -143,10 +144,7 @@ function* purgeRows(context: JanitorContext, position: number): Task {
 
 function* purgeDeleted(context: JanitorContext, tenant: number): Task {
   const { catalog } = context.index;
-  yield* forEachRow(context, catalog.tokens, tenant, (key, token) => {
-    catalog.tokens.set(key, undefined);
-    listByExpiry(catalog, tenant, token, false);
-  });
+  yield* forEachRow(context, catalog.tokens, tenant, (_key, token) => setToken(catalog, tenant, token, false));
   const { deadlines, expiryChecks } = catalog;
   yield* forEachRow(context, deadlines, tenant, (key) => setDeadline(catalog, tenant, idOfKey(key, 4)));
   yield* forEachRow(context, expiryChecks, tenant, (key) => setExpiryCheck(catalog, tenant, idOfKey(key, 4)));

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import type { Task } from "../../log/task.ts";
+import { hasEventsBefore } from "../index/audit.ts";
 import { type BookRow, type Leap, type ReviewRow, SYSTEM_TENANT } from "../index/catalog.ts";
 import type { Command } from "../index/commands.ts";
 import {
@@ -24,6 +25,7 @@ const SLICE_POSTINGS = 16_384;
 /** When a tenant's default changes, a round reviews this many of its books, and then goes on to other tenants. */
 const BOOKS_A_ROUND = 2048;
 const MOST_UNANSWERED = 512;
+const AUDIT_COMMANDS_A_ROUND = 16;
 /** After a round the loop rests this many times as long as the reviews took, which bounds their share of the CPU. */
 const REST_FACTOR = 4;
 const MAX_REST_MS = 10_000;
@@ -42,7 +44,7 @@ interface Measure {
 
 /**
  * Does the reviews that keep books' deadlines up to date (see `index/deadlines.ts`). On the janitor it also appends
- * ordinary trims and revocations for the books and tokens that are due. It is harmless if two gateways both do so.
+ * the commands that remove the records, tokens and audit events that are due. It is harmless if two gateways both do so.
  */
 export class RetentionSweeper {
   private readonly context: JanitorContext;
@@ -70,6 +72,7 @@ export class RetentionSweeper {
       if (!this.isJanitor() || this.seen === undefined) continue;
       yield* this.trimDueBooks();
       yield* this.revokeExpiredTokens();
+      yield* this.expireAudit();
       yield* tasks.until(() => this.unanswered === 0);
     }
   }
@@ -81,12 +84,20 @@ export class RetentionSweeper {
 
   private *keepTime(): Task {
     const { host, index } = this.context;
-    const { facts, tokensByExpiry } = index.catalog;
-    if (this.seen === undefined && !facts.usesRetention && tokensByExpiry.first() === undefined) return;
+    if (this.seen === undefined && !this.needsTime()) return;
     // The last entry may be old, so a barrier adds a new one that has the current log time.
     if (this.seen === undefined || host.monotonicMs() - this.seen.atMs > KEEP_TIME_MS)
       yield* askLeader(this.context, { type: "barrier" });
     if (this.seen?.time !== index.state.time) this.seen = { time: index.state.time, atMs: host.monotonicMs() };
+  }
+
+  /** The audit trail needs it only once an event may be due, or the log has been idle for a day. */
+  private needsTime(): boolean {
+    const { host, index, auditRetentionMs } = this.context;
+    const { catalog, state } = index;
+    if (catalog.facts.usesRetention || catalog.tokensByExpiry.first() !== undefined) return true;
+    const isLongIdle = host.wallMs() - state.time > KEEP_TIME_MS;
+    return hasEventsBefore(catalog, Math.floor(host.wallMs() - (isLongIdle ? 0 : auditRetentionMs)));
   }
 
   /** Does the pending reviews. Returns false if some of a tenant's books are left for the next round. */
@@ -201,6 +212,18 @@ export class RetentionSweeper {
         else yield* this.submit(tenant, { type: "revokeToken", id: nameOfKey(key.slice(TIME_BYTES + 4)) });
       }
       yield* endSlice(this.context);
+    }
+  }
+
+  /** Like a revocation, this needs both clocks to agree. No leap of the clock ages an event until it is confirmed. */
+  private *expireAudit(): Task {
+    const { host, index, tasks, auditRetentionMs } = this.context;
+    const { catalog } = index;
+    const now = Math.min(host.wallMs(), withoutLeaps(this.logTime, catalog.facts.leaps));
+    const before = Math.floor(now - auditRetentionMs);
+    for (let left = AUDIT_COMMANDS_A_ROUND; left > 0 && hasEventsBefore(catalog, before); left--) {
+      yield* this.submit(SYSTEM_TENANT, { type: "expireAudit", before });
+      yield* tasks.until(() => this.unanswered === 0);
     }
   }
 

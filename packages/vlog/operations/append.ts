@@ -19,7 +19,15 @@ import { noSuchBook, overQuota } from "../index/refusals.ts";
 import { byteText, producerKey } from "../index/store/keys.ts";
 import { countProducers, quotaOf } from "../index/usage.ts";
 import type { Blame } from "../interference/meter.ts";
-import { admit, type Admitted, type BookUse, checkRecords, type FrameSender } from "../write/admit.ts";
+import {
+  admit,
+  type Admitted,
+  type BookUse,
+  checkRecords,
+  type FrameSender,
+  leadOf,
+  ownTagAmong,
+} from "../write/admit.ts";
 import type { Frame } from "../write/shard-writer.ts";
 import type { OperationContext } from "./context.ts";
 import { digestOfFrame } from "./frame-digest.ts";
@@ -78,8 +86,7 @@ function lightFrameOf(
   const isPlain = request.idempotencyKey === undefined && request.shard === undefined && !request.traces?.length;
   if (!isPlain || frame.length > SMALL_FRAME_BYTES || context.closed || storageQuota.limits(tenant)) return undefined;
   if (!context.role.isLight(tenant.id) || context.hasWaitingWork(tenant)) return undefined;
-  const key = producer && producerKey(tenant.id, producer.id);
-  const sender: Sender = { tenant: tenant.id, producer, key, forbids: forbidsOf(context, tenant, request, grant) };
+  const sender = senderOf(context, tenant, request, producer, grant);
   if (exceedsProducers(context, tenant, sender) || repeatOf(context, sender) !== undefined) return undefined;
   const admitted = admit(frame, producer ? sender : requiringBooks(context, sender));
   const isSound = admitted.stubs.length === 0 && (producer !== undefined || admitted.appends === 1);
@@ -107,9 +114,10 @@ function* checkAndSubmit(
   const { role, largeFrames } = context;
   const { frame } = request;
   const producer =
-    request.idempotencyKey === undefined ? request.producer : yield* awaited(producerOfKey(context, tenant, request));
-  const key = producer && producerKey(tenant.id, producer.id);
-  const sender: Sender = { tenant: tenant.id, producer, key, forbids: forbidsOf(context, tenant, request, grant) };
+    request.idempotencyKey === undefined
+      ? request.producer
+      : yield* awaited(producerOfKey(context, tenant, request, grant));
+  const sender = senderOf(context, tenant, request, producer, grant);
   if (request.shard !== undefined) yield requireShards(context, "shard", [request.shard]);
   const turn = context.takeTurn(tenant, frame.length <= SMALL_FRAME_BYTES);
   if (turn !== undefined) yield turn;
@@ -198,27 +206,35 @@ function verdictOf(
   return { outcome, first, time, refusals, position, placementVersion: placementVersion(context, tenant) };
 }
 
-/** An idempotency key is a producer with one frame. The frame's digest tells a retry from another use of the key. */
+/**
+ * An idempotency key is a producer with one frame. The frame's digest tells a retry from another use of the key. Under
+ * a token with tags, each tag has keys of its own, or a mismatch would show which keys others have used.
+ */
 async function producerOfKey(
   { scheduler }: OperationContext,
   tenant: TenantRow,
   { producer, idempotencyKey, frame }: AppendRequest,
+  { tags }: Grant,
 ): Promise<FrameSender["producer"]> {
   if (producer !== undefined) throw invalid("idempotencyKey", "cannot be combined with a producer");
   checkName("idempotencyKey", "idempotencyKey", idempotencyKey);
-  const id = hash("sha256", idempotencyKey, "buffer").subarray(0, PRODUCER_ID_BYTES);
+  const scope = tags === undefined ? "" : `${ownTagAmong(leadOf(frame).labels.tags, tags) ?? ""}\0`;
+  const id = hash("sha256", scope + idempotencyKey, "buffer").subarray(0, PRODUCER_ID_BYTES);
   const digest = await scheduler.run(tenant.name, digestOfFrame(frame));
   return { id, number: 0, digest: digest.subarray(0, PRODUCER_ID_BYTES) };
 }
 
-function forbidsOf(
+function senderOf(
   context: OperationContext,
   tenant: TenantRow,
   { shard }: AppendRequest,
+  producer: FrameSender["producer"],
   grant: Grant,
-): FrameSender["forbids"] {
+): Sender {
   const rights = new Rights(grant);
-  return rights.mayAppendAnything && shard === undefined ? undefined : checkOfBooks(context, tenant, shard, rights);
+  const isFree = rights.mayAppendAnything && shard === undefined;
+  const forbids = isFree ? undefined : checkOfBooks(context, tenant, shard, rights);
+  return { tenant: tenant.id, producer, key: producer && producerKey(tenant.id, producer.id), forbids, rights };
 }
 
 function checkOfBooks(

@@ -5,13 +5,14 @@ import type { BookRow } from "../index/catalog.ts";
 import type { LogIndex } from "../index/log-index.ts";
 import { keyOfId, keyOfName, streamKey } from "../index/store/keys.ts";
 
-export function bookInfo(index: LogIndex, tenant: number, book: BookRow): BookInfo {
+/** With `tags`, its `last` is that of the records which carry one of them. */
+export function bookInfo(index: LogIndex, tenant: number, book: BookRow, tags?: string[]): BookInfo {
   const { metadata, ...settings } = book.settings;
   return {
     name: book.name,
     createdAt: new Date(book.createdAt).toISOString(),
     floor: book.floor,
-    last: lastSeq(index, tenant, book),
+    last: Math.max(...(tags ?? [undefined]).map((tag) => lastSeq(index, tenant, book, tag))),
     ...settings,
     ...(metadata !== undefined && { metadata: JSON.parse(metadata) as Record<string, unknown> }),
   };

@@ -32,6 +32,8 @@ interface Listing<Row extends object, Item> {
   itemOf(row: Row): Item | undefined;
   /** What the item counts for beside its name. */
   bytesOf?(row: Row): number;
+  /** How many lookups an item takes, if more than one. */
+  lookups?: number | undefined;
 }
 
 export function listDirectory(
@@ -59,10 +61,11 @@ export function pageOfBooks<Item>(
   itemOf: (book: BookRow) => Item | undefined,
   options: ListOptions,
   signal: AbortSignal | undefined,
+  lookups?: number,
 ): Promise<ListPage<Item>> {
   const bytesOf = ({ settings }: BookRow): number => PARSED_SETTINGS_FACTOR * JSON.stringify(settings).length;
   return list(
-    { table: context.catalog.books, scope: keyOfId(tenant.id), nameOf: ({ name }) => name, itemOf, bytesOf },
+    { table: context.catalog.books, scope: keyOfId(tenant.id), nameOf: ({ name }) => name, itemOf, bytesOf, lookups },
     options,
     () => context.nextSlice(tenant, signal),
   );
@@ -77,8 +80,9 @@ export function listTokens(
 ): Promise<ListPage<TokenRow>> {
   const rights = new Rights(grant);
   const itemOf = (row: TokenRow): TokenRow | undefined => (rights.covers(row) ? row : undefined);
+  const bytesOf = ({ name, books, tags }: TokenRow): number => JSON.stringify([name, books, tags]).length;
   return list(
-    { table: context.catalog.tokens, scope: keyOfId(tenant.id), nameOf: ({ id }) => id, itemOf },
+    { table: context.catalog.tokens, scope: keyOfId(tenant.id), nameOf: ({ id }) => id, itemOf, bytesOf },
     options,
     () => context.nextSlice(tenant, signal),
   );
@@ -126,7 +130,7 @@ async function list<Row extends object, Item>(
       items.push(item);
       last = rows.nameOf(row);
       bytes += key.length + (rows.bytesOf?.(row) ?? 0);
-      return --rowsLeft > 0 && bytes < endBytes;
+      return (rowsLeft -= rows.lookups ?? 1) > 0 && bytes < endBytes;
     });
     if (hasMore) return { items, next: last };
     if (rowsLeft > 0 && bytes < endBytes) return { items };

@@ -87,7 +87,7 @@ export function* findNeeds(
 
 function decode(header: Uint8Array, slots: number): void {
   const reader = new ByteReader(header);
-  // Skips the tenant, the slots, the length and the kind.
-  for (let field = 0; field < 4; field++) reader.varint();
-  decoded.decode(reader, slots);
+  // Skips the tenant, the slots and the length.
+  for (let field = 0; field < 3; field++) reader.varint();
+  decoded.decode(reader, slots, reader.u8());
 }

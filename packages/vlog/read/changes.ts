@@ -1,6 +1,7 @@
-/** The feed of changes. It looks only at the index, and at two postings for each stream of a tenant that moved. */
 import type { ChangesPage, ChangesQuery, ListedTenant, TenantChange, WatchedStream } from "../../wire/changes.ts";
 import { MAX_CHANGED_TENANTS } from "../../wire/limits.ts";
+/** The feed of changes. It looks only at the index, and at two postings for each stream of a tenant that moved. */
+import type { WithinBooks } from "../../wire/requests.ts";
 import type { Catalog, TenantRow } from "../index/catalog.ts";
 import { keyOfId, keyOfSeq } from "../index/store/keys.ts";
 import { SEEK_COST, tenantFilter, tenantsBetween, type Work } from "./log-tenants.ts";
@@ -9,6 +10,7 @@ import { PostingScan, type ScanContext, SHORT_STEP } from "./posting-scan.ts";
 const SLICE_LOSSES = 64;
 
 export interface FeedQuery extends Omit<ChangesQuery, "waitMs"> {
+  streams: (WatchedStream & WithinBooks)[];
   tenantPrefix: string | undefined;
 }
 
@@ -76,7 +78,7 @@ function importEndOf({ importedAt, importedThrough }: TenantRow): number {
 function* edgeOf(
   context: ScanContext,
   tenant: number,
-  streams: WatchedStream[],
+  streams: FeedQuery["streams"],
   after: number,
   before: number,
   direction: "forward" | "backward",
@@ -89,9 +91,9 @@ function* edgeOf(
     if (direction === "backward") after = seq;
     else before = seq;
   };
-  for (const { book, bookPrefix, tags } of streams) {
+  for (const { book, bookPrefix, books, tags } of streams) {
     if (after + 1 >= before) break;
-    const scan = new PostingScan(context, { tenant, book, bookPrefix, tags, after, before, direction });
+    const scan = new PostingScan(context, { tenant, book, bookPrefix, books, tags, after, before, direction });
     if (book !== undefined && scan.book === undefined) continue;
     for (let count = 1; !scan.isAtEnd; count = Math.min(8 * count, SHORT_STEP.postings)) {
       const found = scan.step(count, Infinity).find((each) => scan.bookOf(each.book) !== undefined);

@@ -138,9 +138,21 @@ export class LogScan {
   }
 
   private ownerFor({ id, name }: TenantRow, after: number, before: number, partitions: Uint8Array | undefined): Owner {
-    const { book, bookPrefix, hidden, tags, key, direction } = this.query;
+    const { book, bookPrefix, books, hidden, tags, key, direction } = this.query;
     const onTrimmed = "skip";
-    const query = { tenant: id, book, bookPrefix, hidden, tags, key, direction, after, before, onTrimmed } as const;
+    const query = {
+      tenant: id,
+      book,
+      bookPrefix,
+      books,
+      hidden,
+      tags,
+      key,
+      direction,
+      after,
+      before,
+      onTrimmed,
+    } as const;
     const scan = new PostingScan(this.context, query, partitions);
     const trims = new TrimRules(this.context.index.catalog, query, scan);
     trims.start();

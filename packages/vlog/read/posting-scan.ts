@@ -1,6 +1,6 @@
 import type { Host } from "../../log/ports.ts";
 import type { LogState } from "../../log/state.ts";
-import { HIDDEN_MARK } from "../../wire/names.ts";
+import { HIDDEN_MARK, isAmongBooks } from "../../wire/names.ts";
 import { hashSeq, hashText, type Partition, partitionOfHash } from "../../wire/partition.ts";
 import type { ReadRequest } from "../../wire/requests.ts";
 import type { BodyCache } from "../cache/body-cache.ts";
@@ -147,9 +147,10 @@ export class PostingScan {
   bookOf(id: number): BookRow | undefined {
     const known = this.book ?? this.books.get(id);
     if (known !== undefined || this.books.has(id)) return known;
-    const { tenant, bookPrefix = "", hidden } = this.query;
+    const { tenant, bookPrefix = "", books, hidden } = this.query;
     const book = this.index.catalog.bookById(tenant, id);
-    const isShown = book?.name.startsWith(bookPrefix) && (hidden || !book.name.includes(HIDDEN_MARK));
+    const isInReach = book?.name.startsWith(bookPrefix) && (books === undefined || isAmongBooks(book.name, books));
+    const isShown = isInReach && (hidden || !book!.name.includes(HIDDEN_MARK));
     this.books.set(id, isShown ? book : undefined);
     return isShown ? book : undefined;
   }

@@ -29,7 +29,7 @@ import { InterferenceLedger } from "../interference/ledger.ts";
 import { Meter } from "../interference/meter.ts";
 import { meteredRead } from "../interference/metered-read.ts";
 import { loadNewestCheckpoint } from "../janitor/checkpoint.ts";
-import { CHECKPOINT_LIMITS, type CheckpointLimits } from "../janitor/context.ts";
+import { CHECKPOINT_LIMITS, DEFAULT_AUDIT_RETENTION_MS, type CheckpointLimits } from "../janitor/context.ts";
 import { Janitor } from "../janitor/janitor.ts";
 import { endSlice } from "../janitor/slices.ts";
 import { LeaderClient } from "../leader/leader-client.ts";
@@ -60,6 +60,7 @@ export interface GatewayRoleOptions extends RoleSetup {
   changed?: ((tenant: number) => void) | undefined;
   /** Shared by the gateway's logs. */
   ledger?: InterferenceLedger | undefined;
+  auditRetentionMs?: number | undefined;
   checkpointLimits?: CheckpointLimits | undefined;
   flushLimits?: FlushLimits | undefined;
   segmentLimits?: SegmentLimits | undefined;
@@ -143,6 +144,7 @@ export class GatewayRole implements Role {
       bodies,
       store: options.store,
       limits: options.checkpointLimits ?? CHECKPOINT_LIMITS,
+      auditRetentionMs: options.auditRetentionMs ?? DEFAULT_AUDIT_RETENTION_MS,
       submit: (frame, answer) => this.submit(frame, answer),
       erase: options.erase,
     });

@@ -9,22 +9,36 @@ import {
   tooManyConditions,
   tooManyTags,
 } from "../../wire/frame.ts";
+import { hiddenBookHas } from "../../wire/hidden-books.ts";
 import { MAX_APPEND_RECORDS, MAX_APPEND_TAGS, MAX_CONDITIONS, MAX_FRAME_CONDITIONS } from "../../wire/limits.ts";
-import { checkNameBytes } from "../../wire/names.ts";
+import { checkNameBytes, REWIND_TAG } from "../../wire/names.ts";
 import { hashBytes } from "../../wire/partition.ts";
 import { type RecordLabels, RecordView } from "../../wire/record.ts";
 import { type AppendRefusal, withoutDetails } from "../../wire/refusals.ts";
 import type { FrameNumber } from "../../wire/requests.ts";
-import { APPENDS, HAS_KEY, HAS_TAGS, ONE_HOLE, wrapHeader } from "../index/frame-header.ts";
+import { onlyTags, type Rights } from "../../wire/rights.ts";
+import {
+  type AppendNotes,
+  APPENDS,
+  auditedHeader,
+  HAS_KEY,
+  HAS_TAGS,
+  ONE_HOLE,
+  wrapHeader,
+} from "../index/frame-header.ts";
 
 const MAX_FRAME_BOOKS = MAX_APPEND_RECORDS + MAX_FRAME_CONDITIONS;
 /** A frame with more invalid book names is refused whole, since each costs an exception. The SDK sends none. */
 const MAX_BAD_NAMES = 64;
 /** A frame's stubs carry this many different problems in full. Further ones carry only their code. */
 const MAX_STUB_PROBLEMS = 256;
+/** Each takes a note in the header, which may be far larger than its record. */
+const MAX_REWINDS = 1024;
 const SLICE_BYTES = 64 * 1024;
 /** An invalid record counts as this many more bytes of a slice, since its exception takes time too. */
 const FAULT_BYTES = 1024;
+const REWIND_END = REWIND_TAG.charCodeAt(REWIND_TAG.length - 1);
+const LACKS_TAG = onlyTags("write a record that carries none of them");
 
 /** Who sends a frame, and what they may do. */
 export interface FrameSender {
@@ -32,6 +46,8 @@ export interface FrameSender {
   producer?: (FrameNumber & { digest?: Uint8Array }) | undefined;
   /** Returns the reason if a book may not be used in this way. Absent if the sender may use every book. */
   forbids?: ((book: string, use: BookUse) => Problem | undefined) | undefined;
+  /** For the tags that it is limited to, and its name in the audit trail. `forbids` has the rest. */
+  rights?: Rights | undefined;
   /** Appends that are refused already, by their index. */
   refusals?: ReadonlyMap<number, Problem> | undefined;
   /** What `checkRecords` found, if the frame has been through it. */
@@ -130,6 +146,9 @@ class Admission {
   /** For each problem's JSON, the first append that has it. Later stubs refer to that append. */
   private firstStubs: Map<string, number> | undefined;
   private overdrafts: Map<number, Overdraft> | undefined;
+  private notes: AppendNotes | undefined;
+  /** The only tags that the sender may write under, if it is limited. */
+  private readonly ownTags: readonly string[] | undefined;
   private holes: number = 0;
   private tags: number = 0;
   private conditions: number = 0;
@@ -140,6 +159,7 @@ class Admission {
   constructor(frame: Uint8Array, sender: FrameSender) {
     this.frame = frame;
     this.sender = sender;
+    this.ownTags = sender.rights?.grant.tags;
     this.sections = openFrame(frame);
     this.pieceStart = this.sections.body.at;
   }
@@ -158,7 +178,9 @@ class Admission {
     const slots = Math.max(records, 1);
     const rest = records === 0 ? ONE_HOLE : this.frame.subarray(this.pieceStart);
     const body = pieces.length === 0 ? rest : Buffer.concat([...pieces, rest]);
-    const header = wrapHeader(sender.tenant, slots, content.bytes, content.length);
+    const header = this.notes
+      ? auditedHeader(sender.tenant, slots, this.notes, content.view())
+      : wrapHeader(sender.tenant, slots, content.bytes, content.length);
     return { slots, header, body, appends: sections.appends, stubs, holes: this.holes, overdrafts: this.overdrafts };
   }
 
@@ -197,7 +219,7 @@ class Admission {
     this.problem = this.sender.refusals?.get(append);
     content.varint(2 * records);
     this.admitConditions(plan.count());
-    for (let index = 0; index < records; index++) this.admitRecord(index);
+    for (let index = 0; index < records; index++) this.admitRecord(append, index);
     if (this.problem === undefined) return records;
     content.length = headerStart;
     content.varint(2 * records + 1);
@@ -234,12 +256,14 @@ class Admission {
       } catch (error) {
         this.problem = refusalOf(error);
       }
+      if (this.ownTags !== undefined)
+        this.problem ??= this.sender.rights!.refusalOfTag(textOf(this.frame, tagStart, plan.at) || undefined);
       plan.varint();
       content.raw(this.frame, start, plan.at);
     }
   }
 
-  private admitRecord(index: number): void {
+  private admitRecord(append: number, index: number): void {
     const { frame } = this;
     const { plan, body } = this.sections;
     const book = plan.varint();
@@ -251,11 +275,33 @@ class Admission {
     this.problem = faults === undefined ? faultOf(frame, start, body.at) : faults.get(start);
     if (this.problem !== undefined) return;
     if (faults !== undefined) record.open(frame, start, body.at);
+    if (this.ownTags !== undefined && ownTagAmong(record.tags(), this.ownTags) === undefined) {
+      this.problem = LACKS_TAG;
+      return;
+    }
     if ((this.tags += record.tagCount) > MAX_APPEND_TAGS && !this.sender.isImport) throw tooManyTags();
     content.varint(book);
     content.varint(4 * (body.at - start) + (record.keyStart < 0 ? 0 : HAS_KEY) + (record.tagCount > 0 ? HAS_TAGS : 0));
     if (record.keyStart >= 0) content.u32(hashBytes(frame, record.keyStart, record.keyEnd));
-    if (record.tagCount > 0) content.blob(frame, record.tagsStart, record.tagsEnd);
+    if (record.tagCount === 0) return;
+    content.blob(frame, record.tagsStart, record.tagsEnd);
+    // A rewind's tag is its record's last. One byte rules out most records without decoding anything.
+    if (frame[record.tagsEnd - 1] === REWIND_END) this.noteIfRewind(append, book);
+  }
+
+  private noteIfRewind(append: number, book: number): void {
+    const { rights } = this.sender;
+    const start = record.tagsEnd - REWIND_TAG.length;
+    if (rights === undefined || this.frame[start - 1] !== REWIND_TAG.length) return;
+    if (textOf(this.frame, start, record.tagsEnd) !== REWIND_TAG || this.notes?.at(-1)?.[0] === append) return;
+    const target = this.nameOf(book);
+    if (!hiddenBookHas(target, "takesRewinds")) return;
+    if ((this.notes ??= []).length === MAX_REWINDS) throw tooLarge("frame", MAX_REWINDS, "rewinds");
+    this.notes.push([append, { action: "group.rewind", actor: rights.actor, target }]);
+  }
+
+  private nameOf(book: number): string {
+    return textOf(this.frame, nameOffsets[2 * book], nameOffsets[2 * book + 1]);
   }
 
   private useBook(book: number, use: BookUse): void {
@@ -263,9 +309,13 @@ class Admission {
     this.problem ??= this.badNames?.get(book);
     const { forbids } = this.sender;
     if (forbids === undefined || this.problem !== undefined || this.lastAllowed[use] === book) return;
-    this.problem = forbids(textOf(this.frame, nameOffsets[2 * book], nameOffsets[2 * book + 1]), use);
+    this.problem = forbids(this.nameOf(book), use);
     if (this.problem === undefined) this.lastAllowed[use] = book;
   }
+}
+
+export function ownTagAmong(tags: readonly string[] | undefined, own: readonly string[]): string | undefined {
+  return tags?.find((tag) => own.includes(tag));
 }
 
 function writeProducer(producer: FrameSender["producer"]): void {

@@ -116,11 +116,15 @@ export class Control<Data = unknown> implements ControlAddress {
     return settings;
   }
 
-  /** A token's prefix filters reads, so a member whose token has a longer one would silently skip other books. */
+  /** A token's limits filter reads, so a member whose token is narrower than the group would silently skip other books. */
   private async checkReach(signal: AbortSignal | undefined): Promise<void> {
     const { bookPrefix } = this.options;
     if (bookPrefix === undefined) return;
-    const { bookPrefix: reach = "" } = await this.tenant.access({ signal });
+    const { bookPrefix: reach = "", books } = await this.tenant.access({ signal });
+    if (books !== undefined) {
+      const advice = `the token reaches only some exact books, so run ${this.title} over one of them`;
+      throw new WeftlogError("forbidden", advice, { field: "bookPrefix" });
+    }
     if (bookPrefix.startsWith(reach)) return;
     const message = `the token reaches only books that start with ${JSON.stringify(reach)}, and bookPrefix asks for more`;
     throw new WeftlogError("forbidden", message, { field: "bookPrefix" });

@@ -9,8 +9,6 @@ export const CONTROL_FORMAT: number = 2;
 
 /** The tag of a record that ends every member's assignment. */
 export const RESET_TAG: string = "reset";
-/** A rewind has this tag too, by which it wakes a service. */
-export const REWIND_TAG: string = "rewind";
 
 /** The longest `blamed` list of a partition. It bounds the state's size, and the crashes that a step is allowed. */
 export const MAX_BLAMES: number = 12;

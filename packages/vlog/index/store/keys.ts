@@ -5,7 +5,10 @@
  *   m                             the manifest
  *   d name                        the directory (first log only): a tenant's id and log
  *   t tenant:4                    a tenant
- *   k tenant:4 id                 a token; for tenant 0, a service token
+ *   k tenant:4 id                 a token; for tenant 0, a service token or a named admin token
+ *   K ancestor 0 tenant:4 id      a token, under the id of each token that it descends from
+ *   A time:7 number:7             an audit event. Both count down from 2^53 - 1, so the newest is first
+ *   T name 0 time:7 number:7      the same, by its tenant's name
  *   b tenant:4 name               a book, or the floor that a deleted one leaves
  *   i tenant:4 book:4             a book's name by its id
  *   f stream                      a trimmed tag's floor

@@ -1,8 +1,7 @@
 import type { AllTenants, Count, Tenant } from "../../../index.ts";
-import { hasCode, invalid, servicesTenant, type WatchedStream } from "../../../internal.ts";
+import { hasCode, invalid, REWIND_TAG, servicesTenant, type WatchedStream } from "../../../internal.ts";
 import { consumerBookName } from "../../bookkeeping/book-names.ts";
 import type { ConsumerKind, Control, ControlOptions, FixedOptions } from "../../membership/control.ts";
-import { REWIND_TAG } from "../../membership/group-state.ts";
 import { visitAsMember } from "../../membership/member.ts";
 import type { VisitWork } from "../../pool/visit.ts";
 import {

@@ -1,13 +1,12 @@
 import type { Observable } from "rxjs";
 import type { Abortable, Eventually, Handler, LogRecord } from "../../../index.ts";
-import { checkFields, checkInteger, invalid, signalOf } from "../../../internal.ts";
+import { checkFields, checkInteger, invalid, REWIND_TAG, signalOf } from "../../../internal.ts";
 import { ensureBook } from "../../bookkeeping/books.ts";
 import { checkDuration } from "../../bookkeeping/checks.ts";
 import { DEFAULT_LEASE_MS, STOP_TIMEOUT_MS } from "../../bookkeeping/leases.ts";
 import { type Retry, retryOf, type RetryOptions, retryOutages } from "../../bookkeeping/retry.ts";
 import { ControlBook } from "../../membership/control-book.ts";
 import { Control, type ControlSettings, selectionOf } from "../../membership/control.ts";
-import { REWIND_TAG } from "../../membership/group-state.ts";
 import { Consumer, CONSUMER_FIELDS, type ConsumerOptions, type MemberPlan } from "../consumer/consumer.ts";
 import type { AllTenantsSource, RecordOf, TenantSource } from "../consumer/input.ts";
 import { type BatchHandler, type BatchOptions, BatchRunner } from "./batch-runner.ts";

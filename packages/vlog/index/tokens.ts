@@ -1,0 +1,109 @@
+/** Applies the commands about tokens. This is part of the fold, so every gateway must get the same result. */
+import type { Problem } from "../../wire/errors.ts";
+import { MAX_TOKEN_ANCESTORS } from "../../wire/limits.ts";
+import { unauthenticated } from "../../wire/rights.ts";
+import { recordEvent } from "./audit.ts";
+import { type Catalog, SYSTEM_TENANT, type TokenRow } from "./catalog.ts";
+import type { CommandOf, Effect } from "./commands.ts";
+import { listByExpiry } from "./deadlines.ts";
+import type { FoldContext } from "./fold-context.ts";
+import { noSuchToken, overQuota } from "./refusals.ts";
+import { idOfKey, keyOfId, keyOfName, nameOfKey } from "./store/keys.ts";
+import { addUsage, usageOf } from "./usage.ts";
+
+/** One command revokes at most this many descendants. Verdicts depend on this number. */
+const MOST_DESCENDANTS = 512;
+const TOO_DEEP: Problem = {
+  code: "too_large",
+  message: `a token can descend from at most ${MAX_TOKEN_ANCESTORS} that still exist; revoke some, or make it with an earlier one`,
+  limit: MAX_TOKEN_ANCESTORS,
+};
+
+/** The limit is a field of the command, so that old commands, which have none, replay with the same verdicts. */
+export function addToken(context: FoldContext, command: CommandOf<"addToken">): Effect {
+  const { catalog, tenant, time } = context;
+  const { token: given, limit = Infinity, maker } = command;
+  const find = (id: string): TokenRow | undefined => catalog.token(tenant, id) ?? catalog.token(SYSTEM_TENANT, id);
+  // Otherwise a token could slip a new one past the cascade that revokes it.
+  if (maker !== undefined && find(maker) === undefined) return { problem: unauthenticated().toProblem() };
+  const ancestors = maker === undefined ? undefined : [maker, ...(find(maker)!.ancestors ?? []).filter(find)];
+  if (ancestors !== undefined && ancestors.length > MAX_TOKEN_ANCESTORS) return { problem: TOO_DEEP };
+  if (usageOf(catalog, tenant).tokens >= limit) return { problem: overQuota("tokens", limit) };
+  // A repeated command replaces the token that the first one added.
+  remove(context, tenant, given.id);
+  const token = { ...given, createdAt: time, ...(ancestors && { ancestors }) };
+  setToken(catalog, tenant, token, true);
+  count(context, tenant, 1);
+  return { token };
+}
+
+/** In a cascade the token itself goes last, so that one which is cut short can be repeated. */
+export function revokeToken(context: FoldContext, command: CommandOf<"revokeToken">): Effect {
+  const { catalog, tenant } = context;
+  if (catalog.token(tenant, command.id) === undefined) return { problem: noSuchToken(command.id) };
+  if (command.cascade && revokeDescendants(context, command).isUnfinished) return { isUnfinished: true };
+  remove(context, tenant, command.id);
+  return {};
+}
+
+/** An admin token's descendants are in many tenants. Each gets an event in its own tenant's trail. */
+export function revokeDescendants(
+  context: FoldContext,
+  { id: ancestor, audit }: CommandOf<"revokeToken" | "revokeDescendants">,
+): Effect {
+  const { catalog, time } = context;
+  const scope = scopeOf(ancestor);
+  const found: [tenant: number, id: string][] = [];
+  catalog.tokensByAncestor.scan(scope, "", (key) => {
+    const tenant = idOfKey(key, scope.length);
+    // Each gateway purges a deleted tenant's rows when it likes, so they must not count.
+    if (tenant === SYSTEM_TENANT || catalog.tenant(tenant))
+      found.push([tenant, nameOfKey(key.slice(scope.length + 4))]);
+    return found.length < MOST_DESCENDANTS;
+  });
+  for (const [tenant, id] of found) {
+    remove(context, tenant, id);
+    context.touch(tenant);
+    if (audit) recordEvent(catalog, time, catalog.tenant(tenant), { ...audit, target: id, details: { ancestor } });
+  }
+  return found.length === MOST_DESCENDANTS ? { isUnfinished: true } : {};
+}
+
+/**
+ * Replaces this log's copy, unless that was read later. So copies may race, and none revives a revoked token. The tokens
+ * are not listed by expiry or ancestor, since only the first log revokes them.
+ */
+export function copyServiceTokens(catalog: Catalog, command: CommandOf<"copyServiceTokens">): Effect {
+  const { facts } = catalog;
+  const { tokens, changedAt, readAt } = command;
+  if (readAt <= (facts.serviceTokensReadAt ?? 0)) return {};
+  for (const { id } of catalog.serviceTokens()) catalog.tokens.set(keyOfId(SYSTEM_TENANT) + keyOfName(id), undefined);
+  for (const token of tokens) catalog.tokens.set(keyOfId(SYSTEM_TENANT) + keyOfName(token.id), token);
+  facts.serviceTokensAt = changedAt;
+  facts.serviceTokensReadAt = readAt;
+  return {};
+}
+
+/** Adds a token's row and the rows that list it, or removes them. */
+export function setToken(catalog: Catalog, tenant: number, token: TokenRow, exists: boolean): void {
+  const key = keyOfId(tenant) + keyOfName(token.id);
+  catalog.tokens.set(key, exists ? token : undefined);
+  listByExpiry(catalog, tenant, token, exists);
+  for (const id of token.ancestors ?? []) catalog.tokensByAncestor.set(scopeOf(id) + key, exists ? {} : undefined);
+}
+
+function remove(context: FoldContext, tenant: number, id: string): void {
+  const token = context.catalog.token(tenant, id);
+  if (token === undefined) return;
+  setToken(context.catalog, tenant, token, false);
+  count(context, tenant, -1);
+}
+
+function count({ catalog, seq }: FoldContext, tenant: number, tokens: number): void {
+  addUsage(catalog, tenant, { tokens });
+  if (tenant === SYSTEM_TENANT) catalog.facts.serviceTokensAt = seq;
+}
+
+function scopeOf(ancestor: string): string {
+  return `${keyOfName(ancestor)}\0`;
+}
