@@ -25,12 +25,13 @@ async function interleave(doomed, kept, rounds) {
   }
 }
 
-test("after a tenant is deleted and `weftlog reclaim` ends, no file has its data, names or tags", async () => {
+test("after a tenant is deleted and `weftlog reclaim` ends, no file has its data, books' names or tags", async () => {
   const server = await startServer();
   const client = await clientOf(server);
-  const doomed = await makeBook(client, "SECRET tenant", "SECRET book", { metadata: { note: "SECRET" } });
+  const doomed = await makeBook(client, "doomed", "SECRET book", { metadata: { note: "SECRET" } });
   const kept = await makeBook(client, "kept", "book");
-  await client.tenant("SECRET tenant").tokens.create({ bookPrefix: "SECRET" });
+  await client.tenant("doomed").tokens.create({ bookPrefix: "SECRET" });
+  await kept.update({ retention: {} });
   await interleave(doomed, kept, 20);
   await doomed.trim({ through: 50, tag: "SECRET tag 0" });
   const refused = doomed.append({ data: "SECRET" }, { unless: [{ after: 0 }], idempotencyKey: "key" });
@@ -43,12 +44,20 @@ test("after a tenant is deleted and `weftlog reclaim` ends, no file has its data
   await until("the view to be written", () => filesWith(server.data, "SECRET view").length > 0);
   await doomed.append({ data: "SECRET and recent" });
   expect(filesWith(server.data, "SECRET and recent")).toContain(join(server.data, "log", "0", "journal"));
-  await client.tenant("SECRET tenant").delete();
+  await client.tenant("doomed").delete();
   expect(await ask(server, "reclaim")).toEqual({ absent: [] });
   expect(filesWith(server.data, "SECRET")).toEqual([]);
+  expect(await collect(client.tenant("doomed").audit())).toMatchObject([
+    { action: "tenant.delete", target: "doomed" },
+    { action: "book.trim", target: "$erased", actor: { id: "admin" } },
+    { action: "token.create", details: { bookPrefix: "$erased" } },
+    { action: "book.create", target: "$erased" },
+    { action: "tenant.create" },
+  ]);
   await server.kill();
   await server.restart();
   expect(await collect(kept.read({ tag: "kept" }))).toEqual(before);
+  expect(await collect(client.tenant("kept").audit({ limit: 1 }))).toMatchObject([{ target: "book" }]);
   await client.close();
 });
 

@@ -32,8 +32,12 @@ function describe(command: Command, tenant: string): Described | undefined {
       return ["tenant.import", tenant];
     case "clearAux":
       return tenant === "" ? ["cluster.clearAux", "cluster"] : ["tenant.clearAux", tenant];
-    case "createBook":
-      return isUpkeep ? undefined : ["book.create", command.book, withoutMetadata(command.settings)];
+    case "createBook": {
+      // A tenant may have millions of plain books, and making one sets nothing.
+      const { retention = {}, placement, metadata } = command.settings;
+      const isPlain = Object.keys(retention).length === 0 && (placement ?? metadata) === undefined;
+      return isUpkeep || isPlain ? undefined : ["book.create", command.book, withoutMetadata(command.settings)];
+    }
     case "updateBook":
       return ["book.update", command.book, { ...withoutMetadata(command.changes), merge: command.merge }];
     case "deleteBook":

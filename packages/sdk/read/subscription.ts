@@ -4,6 +4,7 @@ import { type Problem, WeftlogError } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import { continued, type ReadRequest } from "../../wire/requests.ts";
 import { pageCost } from "../../wire/socket.ts";
+import { now } from "../internal/clock.ts";
 import { backoffMs, isRetryable } from "../internal/retry.ts";
 import type { Consistency } from "../model/options.ts";
 import type { Session } from "../session/session.ts";
@@ -39,6 +40,8 @@ export class Subscription {
   private isPositionImplicit: boolean = false;
   private mayDropPosition: boolean = true;
   private failures: number = 0;
+  /** When the quota of subscriptions first refused it on subscribing again. */
+  private crowdedSinceMs: number | undefined;
   private isFinished: boolean = false;
   private hasPage: boolean = false;
   /** Answers the `next` that waits. */
@@ -98,6 +101,7 @@ export class Subscription {
     else [this.request, this.consistency] = [continued(this.request, page), {}];
     this.hasPage = this.mayDropPosition = true;
     this.failures = 0;
+    this.crowdedSinceMs = undefined;
     this.isFinished = page.cursor >= (this.request.before ?? Infinity) - 1;
     return { done: false, value: page };
   }
@@ -107,10 +111,16 @@ export class Subscription {
     if (error.code === "stale_cursor" && this.isPositionImplicit && this.mayDropPosition) {
       this.session.positions.forget(this.request.tenant);
       this.mayDropPosition = false;
-    } else if (!isRetryable(error)) throw error;
+    } else if (!isRetryable(error) && !this.mayCountTwice(error)) throw error;
     // The next call reports an abort.
     await pause(backoffMs(++this.failures), this.signal).catch(() => {});
     return this.next();
+  }
+
+  /** The gateway counts the subscription of the connection before until it has seen that connection end. */
+  private mayCountTwice({ code, details }: WeftlogError): boolean {
+    if (!this.hasPage || code !== "quota_exceeded" || details.field !== "subscriptions") return false;
+    return now() - (this.crowdedSinceMs ??= now()) < this.session.retryMs;
   }
 
   private close(): void {

@@ -9,6 +9,7 @@ import { keyOfName, keyOfSeq } from "./store/keys.ts";
 const LATEST = Number.MAX_SAFE_INTEGER;
 /** One command removes at most this many events. */
 const MOST_EXPIRED = 1024;
+const ERASED = "$erased";
 
 /** An event's place in one log's trail. Events are numbered from 1. */
 export type AuditPlace = [time: number, number: number];
@@ -68,4 +69,16 @@ export function expireEvents(catalog: Catalog, time: number): void {
     catalog.audit.set(key, undefined);
     if (tenant !== undefined) catalog.auditByTenant.set(scopeOf(tenant.name) + key, undefined);
   }
+}
+
+/**
+ * The event without the names of books, for the erasure of its deleted tenant. It gives the same row if it has none. Who
+ * did what and when stays, as does the tenant's name.
+ */
+export function withoutBookNames(row: AuditRow): AuditRow {
+  const note = JSON.parse(row.note) as AuditNote;
+  if (/^(book|group)\./.test(note.action)) note.target = ERASED;
+  for (const field of ["books", "bookPrefix"]) if (note.details?.[field] !== undefined) note.details[field] = ERASED;
+  const text = JSON.stringify(note);
+  return text === row.note ? row : { ...row, note: text };
 }

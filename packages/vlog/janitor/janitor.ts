@@ -4,7 +4,7 @@ import { type Task, wait } from "../../log/task.ts";
 import { takeCheckpoint } from "./checkpoint.ts";
 import { askLeader, type JanitorContext } from "./context.ts";
 import { findLiveSlots } from "./live-slots.ts";
-import { flushed, purge } from "./purge.ts";
+import { eraseNamesInAudit, flushed, purge } from "./purge.ts";
 import { RetentionSweeper } from "./retention.ts";
 import { StreamExpiry } from "./stream-expiry.ts";
 
@@ -75,6 +75,7 @@ export class Janitor {
       yield* tasks.sleep(timing.heartbeatMs);
       const { erasureAskedAt, diedAt } = index.catalog.facts;
       if (erasureAskedAt > index.erasedAt) {
+        yield* eraseNamesInAudit(this.context);
         yield* purge(this.context);
         yield* wait((done) => store.rewrite(done));
         if (this.context.erase) yield* wait<void>(this.context.erase);

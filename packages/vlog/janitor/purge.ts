@@ -1,5 +1,6 @@
 import { type Task, wait } from "../../log/task.ts";
 import { ByteWriter } from "../../wire/bytes.ts";
+import { withoutBookNames } from "../index/audit.ts";
 import { type BookRow, Catalog, SYSTEM_TENANT, trimSeqOf } from "../index/catalog.ts";
 import { setDeadline, setExpiryCheck } from "../index/deadlines.ts";
 import { type PostingChunk, decodePostings, writePosting } from "../index/postings/block.ts";
@@ -22,6 +23,18 @@ export function* purge(context: JanitorContext): Task {
   index.purgedAt = position;
   yield* flushed(context);
   yield* context.tasks.until(() => !index.postings.isRemoving);
+}
+
+/** For an erasure, which covers the names of a deleted tenant's books. An ordinary purge leaves the audit trail alone. */
+export function* eraseNamesInAudit(context: JanitorContext): Task {
+  const { catalog } = context.index;
+  for (const rows of catalog.audit.slices(SLICE_ROWS)) {
+    for (const [key, row] of rows) {
+      const erased = row.tenant && !catalog.tenant(row.tenant.id) ? withoutBookNames(row) : row;
+      if (erased !== row) catalog.audit.set(key, erased);
+    }
+    yield* endSlice(context);
+  }
 }
 
 /** Waits until the store has all that the index holds at this moment. */
