@@ -7,7 +7,7 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
  * A cluster's processes take each other for dead when they are starved, so these files run one at a time. Those that
  * are named mostly wait, and are slow to suspect a process, so they can share the machine.
  */
-const CLUSTER = "test/cluster/**/!(command|conformance|console|jetstream|placement|telemetry).test.ts";
+const CLUSTER = "test/cluster/**/!(access|command|conformance|console|jetstream|placement|telemetry).test.ts";
 
 /** The protocol's own suite allows half a second for some steps. It mostly waits, while the checks run at low priority. */
 const TIMED = "test/durable-streams/conformance-*.test.ts";
@@ -36,6 +36,7 @@ const QUICK = [
   "test/public-api/*.test.ts",
   "test/docs/{links,paths}.test.ts",
   "test/http/!(events|reference|routes|socket).test.ts",
+  "test/access/{matrix,narrow,revoking}.test.ts",
   "test/client/{conformance,protocol,schema}.test.ts",
   "test/durable-streams/platform.test.ts",
   "test/libraries/queue/{fold,queue}.test.ts",

@@ -4,6 +4,7 @@ import { functions } from "../../packages/sdk/libraries/functions/index.ts";
 import { CLI_MAIN } from "../../testbed/checkout.ts";
 import { run } from "../../testbed/child.ts";
 import { runCli } from "../../testbed/cli.ts";
+import { scratchDir } from "../../testbed/scratch.ts";
 import { type Server, startServer } from "../../testbed/server.ts";
 import { type Cli, cliOf, fileOf, words } from "./user.ts";
 
@@ -86,6 +87,25 @@ test("tokens", async () => {
   expect(await cli.ok(["token", "show", "--tenant", "acme", "--", tokens[0].id])).toContain("expiresAt");
   await cli.ok(["token", "delete", "--tenant", "acme", "--", tokens[0].id]);
   expect((await reader.run(words("read --tenant acme"))).stderr).toContain("(unauthenticated)");
+});
+
+test("narrow tokens, admin tokens, and the flags for JWTs", async () => {
+  const line = "token create --tenant acme --name ann --book a,b --book c --tag user:ann";
+  const { id, ...made } = await cli.json(words(line));
+  expect(made).toMatchObject({ name: "ann", books: ["a,b", "c"], tags: ["user:ann"] });
+  const ops = await cli.json(words("token create --admin --name ops"));
+  const [listed, admins, half] = await Promise.all([
+    cli.ok(words("token list --tenant acme")),
+    cli.json(words("token list --admin")),
+    cli.run(["serve", "--jwt-jwks", "keys.json", "--data", scratchDir()]),
+  ]);
+  expect(listed).toMatch(/ann .* user:ann .* admin\n/);
+  expect(admins).toMatchObject({ tokens: [{ name: "ops", admin: true }] });
+  expect(half).toMatchObject({ code: 2, stderr: expect.stringContaining("Give all three") });
+  await Promise.all([
+    cli.ok(words(`token delete --tenant acme ${id}`)),
+    cli.ok(words(`token delete --admin --cascade ${ops.id}`)),
+  ]);
 });
 
 test("service tokens", async () => {
