@@ -1,10 +1,12 @@
 // A web app that writes an answer word by word, as a language model would, while a page reads it straight from Weftlog.
+// Its second page is an inbox for each user who signs in: see users.mjs.
 import { randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "weftlog";
+import { userRoutes } from "./users.mjs";
 
 const [{ createFetchWithBackoff, DurableStream, IdempotentProducer }, { build }] = await Promise.all([
   import("@durable-streams/client"),
@@ -53,33 +55,42 @@ async function write(stream, path) {
   await producer.close();
 }
 
-const html = readFileSync(new URL("index.html", import.meta.url));
-const bundle = await build({
-  entryPoints: [`${import.meta.dirname}/page.mjs`],
-  bundle: true,
-  format: "esm",
-  write: false,
-});
+function page(file) {
+  const html = readFileSync(new URL(file, import.meta.url));
+  return () => ["text/html; charset=utf-8", html];
+}
+
+async function script(file) {
+  const entryPoints = [`${import.meta.dirname}/${file}`];
+  const { outputFiles } = await build({ entryPoints, bundle: true, format: "esm", write: false });
+  return () => ["text/javascript; charset=utf-8", outputFiles[0].text];
+}
+
+const origin = () => `http://127.0.0.1:${server.address().port}`;
 
 const ROUTES = {
-  "GET /": () => ["text/html; charset=utf-8", html],
-  "GET /page.js": () => ["text/javascript; charset=utf-8", bundle.outputFiles[0].text],
+  "GET /": page("index.html"),
+  "GET /page.js": await script("page.mjs"),
   "POST /begin": async () => ["application/json", JSON.stringify(await beginAnswer())],
   "POST /finish": async (request) => ["application/json", JSON.stringify(unfinished.delete(await json(request)))],
+  "GET /inbox": page("inbox.html"),
+  "GET /inbox.js": await script("inbox.mjs"),
+  ...(await userRoutes(chat, url, origin)),
 };
 
 const server = createServer(async (request, response) => {
   const route = ROUTES[`${request.method} ${request.url}`];
   if (route === undefined) return response.writeHead(404).end();
   try {
-    const [type, body] = await route(request);
+    const [type, body] = await route(request, response);
     response.writeHead(200, { "Content-Type": type }).end(body);
   } catch (error) {
-    response.writeHead(500, { "Content-Type": "text/plain; charset=utf-8" }).end(error.message);
+    response.writeHead(error.status ?? 500, { "Content-Type": "text/plain; charset=utf-8" }).end(error.message);
   }
 });
 server.listen(Number(port), "127.0.0.1", () => {
-  console.log(`Open http://127.0.0.1:${server.address().port} and then reload the page, or restart Weftlog.`);
+  console.log(`Open ${origin()} and then reload the page, or restart Weftlog.`);
+  console.log(`Sign in at ${origin()}/inbox to follow your own records.`);
 });
 
 function quit(message) {
