@@ -2,30 +2,21 @@ import { join } from "node:path";
 import { Child } from "../../testbed/child.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { LISTENING, startServer } from "../../testbed/server.ts";
-import { type Rate, race, ratioTarget, reportOf, type Way } from "../harness/contest.ts";
+import { race, ratioTarget, reportOf } from "../harness/contest.ts";
 import type { Report, Settings } from "../harness/scenario.ts";
 import { formatCell } from "../harness/table.ts";
 import { connectTo } from "../systems/weftlog.ts";
-import { Connection, postOf } from "../workloads/appends/http-client.ts";
-import { planOf, tried, wayOf } from "../workloads/appends/load.ts";
-import { type Drain, Pool, POOL_SIZE } from "../workloads/appends/pool.ts";
-import { createTenants, forEachTenant } from "../workloads/appends/tenants.ts";
-import { drainOf } from "../workloads/appends/weftlog.ts";
+import { doorsOf, drainOfAll, overConnections, RECORD_BYTES, type Route } from "../workloads/appends/http-load.ts";
+import { planOf, tried } from "../workloads/appends/load.ts";
+import { createTenants } from "../workloads/appends/tenants.ts";
 
 export const summary: string = "one 128 B record an HTTP request, against a bare Fastify route with the same commits";
 
 const TARGET_RATIO = 0.6;
 const CONNECTIONS = [128, 32, 64, 256, 512];
 
-/** A record's data is a JSON string, so two of its bytes are quotes. */
-const RECORD_BYTES = 128;
-const pool = new Pool(RECORD_BYTES - 2);
-
-interface Route {
+interface System extends Route {
   system: string;
-  /** Where the requests go in rotation, all on one server. */
-  doors: { url: URL; token: string }[];
-  drain: Drain;
 }
 
 export async function run({ quick, disk }: Settings): Promise<Report> {
@@ -45,53 +36,19 @@ export async function run({ quick, disk }: Settings): Promise<Report> {
   return reportOf("128 B, one a request", "requests a second", standings, targets);
 }
 
-async function startWeftlog(data: string, tenants: number): Promise<Route> {
+async function startWeftlog(data: string, tenants: number): Promise<System> {
   const server = await startServer({ data });
   const books = await createTenants<Uint8Array>(await connectTo(server), tenants);
-  const doors = books.map(async ({ tenant, name }) => ({
-    url: new URL(`/v1/tenants/${tenant.name}/books/${name}/records`, server.url),
-    token: (await tenant.tokens.create()).token,
-  }));
-  const drains = books.map(drainOf);
+  const tokens = await Promise.all(books.map(async ({ tenant }) => (await tenant.tokens.create()).token));
   return {
     system: `Weftlog, ${tenants === 1 ? "one tenant" : `${formatCell(tenants)} tenants`}`,
-    doors: await Promise.all(doors),
-    async drain(take) {
-      await forEachTenant(tenants, (at) => drains[at]!((json) => take(json.subarray(1, -1))));
-    },
-  };
-}
-
-function overConnections({ doors, drain }: Route, lanes: number): Way<Rate> {
-  const requests = Array.from({ length: POOL_SIZE * Math.ceil(doors.length / POOL_SIZE) }, (_, nth) => {
-    const { url, token } = doors[nth % doors.length]!;
-    return postOf(url, token, `{"records":[{"data":"${pool.at(nth).toString()}"}]}`);
-  });
-  let idle: Connection[] = [];
-  const way = wayOf({
-    name: `${lanes} connections`,
-    lanes,
-    size: 1,
-    async send(step) {
-      const connection = idle.pop()!;
-      await connection.send(requests[step % requests.length]!);
-      idle.push(connection);
-    },
-    verify: (count) => pool.verify(count, drain, "in any order"),
-  });
-  return {
-    name: way.name,
-    async run(ms) {
-      idle = await Promise.all(Array.from({ length: lanes }, () => Connection.open(doors[0]!.url)));
-      const rate = await way.run(ms);
-      for (const connection of idle) connection.close();
-      return rate;
-    },
+    doors: doorsOf(server.url, books, tokens),
+    drain: drainOfAll(books),
   };
 }
 
 /** It ignores the token, which only makes its requests as long as ours. */
-async function startBareRoute(dir: string, token: string): Promise<Route> {
+async function startBareRoute(dir: string, token: string): Promise<System> {
   const file = join(import.meta.dirname, "../workloads/appends/bare-route.ts");
   const child = new Child(process.execPath, [...process.execArgv, file, dir, `${RECORD_BYTES}`]);
   const [, url] = await child.printed(LISTENING);

@@ -12,6 +12,7 @@ const SCENARIOS = [
   "append",
   "latency",
   "http",
+  "jwts",
   "replicated",
   "roles",
   "ordering",

@@ -20,6 +20,7 @@ export function postOf(url: URL, token: string, body: string): Buffer {
 export class Connection {
   readonly #socket: Socket;
   #reply: string = "";
+  #status: string = "";
   #resolve: () => void = () => {};
   #reject: (error: Error) => void = () => {};
 
@@ -37,9 +38,10 @@ export class Connection {
     return connection;
   }
 
-  /** Resolves once all of a reply with status 200 has come. */
-  send(request: Buffer): Promise<void> {
+  /** Resolves once all of a reply with this status has come. */
+  send(request: Buffer, status: string = "200"): Promise<void> {
     return new Promise((resolve, reject) => {
+      this.#status = status;
       this.#resolve = resolve;
       this.#reject = reject;
       this.#socket.write(request);
@@ -55,8 +57,8 @@ export class Connection {
     const headEnd = reply.indexOf("\r\n\r\n");
     if (headEnd < 0 || reply.length < headEnd + 4 + Number(/content-length: (\d+)/i.exec(reply)?.[1])) return true;
     this.#reply = "";
-    if (reply.startsWith("HTTP/1.1 200 ")) this.#resolve();
-    else this.#reject(new Error(`a request was refused:\n${reply}`));
+    if (reply.startsWith(this.#status, "HTTP/1.1 ".length)) this.#resolve();
+    else this.#reject(new Error(`a reply's status is not ${this.#status}:\n${reply}`));
     return true;
   }
 }
