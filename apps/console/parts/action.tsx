@@ -81,7 +81,12 @@ function Dialog({ title, confirm, isDestructive, typed, perform, onClose, childr
   const { isBusy, error, start } = useSubmission();
   const dialog = useRef<HTMLDialogElement>(null);
   const titleId = useId();
-  useLayoutEffect(() => dialog.current!.showModal(), []);
+  const cancel = useRef<HTMLButtonElement>(null);
+  useLayoutEffect(() => {
+    dialog.current!.showModal();
+    // The browser would start on a checkbox, where Enter goes ahead.
+    if (dialog.current!.querySelector(".field") === null) cancel.current!.focus();
+  }, []);
 
   async function send(fields: FormFields): Promise<void> {
     if (typed !== undefined && fields.text("typed") !== typed.trim())
@@ -118,7 +123,7 @@ function Dialog({ title, confirm, isDestructive, typed, perform, onClose, childr
         )}
         {error !== undefined && <ErrorNotice error={error} />}
         <div class="actions">
-          <button type="button" onClick={(event) => isRepeatedClick(event) || dialog.current!.close()}>
+          <button ref={cancel} type="button" onClick={(event) => isRepeatedClick(event) || dialog.current!.close()}>
             {isBusy ? "Close" : "Cancel"}
           </button>
           <SubmitButton label={confirm} isBusy={isBusy} isDestructive={isDestructive} />

@@ -3,6 +3,7 @@ import { useState } from "preact/hooks";
 import { invalid } from "../../../packages/wire/errors.ts";
 import { isRepeatedClick, useSubmission } from "../state/submission.ts";
 import { ErrorNotice } from "./loaded.tsx";
+import { withCodes } from "./stored-text.tsx";
 import { Name } from "./text.tsx";
 
 interface FormProps {
@@ -30,6 +31,12 @@ export class FormFields {
   /** Without spaces at its ends, which would make a name that looks like another. `all` keeps them. */
   text(name: string): string | undefined {
     return this.all(name)[0]?.trim() || undefined;
+  }
+
+  /** The names in a `LinesField`. They keep their spaces, since without those they would be other names. */
+  lines(name: string): string[] | undefined {
+    const lines = this.all(name)[0]?.match(/[^\r\n]+/g);
+    return lines ?? undefined;
   }
 
   /** A name that must be given. The browser takes a field of only spaces for filled. */
@@ -107,6 +114,32 @@ export function TextField({ label, ...input }: FieldProps): JSX.Element {
     <label class="field">
       {label}
       <input dir="auto" spellcheck={false} autocapitalize="off" {...input} />
+    </label>
+  );
+}
+
+/** Takes a name on each line. A name may hold any other separator, but no line break. */
+export function LinesField({ label, ...input }: FieldProps): JSX.Element {
+  return (
+    <label class="field lines">
+      {label}, one on each line
+      <textarea rows={3} wrap="off" spellcheck={false} autocapitalize="off" {...input} />
+    </label>
+  );
+}
+
+/** A text field, or a choice if only the names `among` would be allowed. Unless it is required, it may be left empty. */
+export function NameField({ among, ...field }: FieldProps & { among: string[] | undefined }): JSX.Element {
+  if (among === undefined) return <TextField {...field} />;
+  return (
+    <label class="field">
+      {field.label}
+      <select name={field.name}>
+        {!field.required && <option value="">{field.placeholder}</option>}
+        {among.map((name) => (
+          <option value={name}>{withCodes(name)}</option>
+        ))}
+      </select>
     </label>
   );
 }

@@ -6,6 +6,8 @@ import { storedText, withCodes } from "./stored-text.tsx";
 
 export type Tone = "good" | "warn" | "bad" | "plain";
 
+const UNFOLDED_CHIPS = 6;
+
 /** A name, tag, key or id that a user chose. */
 export function Name({ of }: { of: string }): JSX.Element {
   return <span class="name stored">{storedText(of, "name")}</span>;
@@ -42,6 +44,21 @@ export function Chips({ of }: { of: readonly string[] }): JSX.Element {
         <Name of={text} />
       ))}
     </span>
+  );
+}
+
+/** Like `Chips`, for a list that may be long. The rest opens on request. */
+export function FoldedChips({ of }: { of: readonly string[] }): JSX.Element {
+  return (
+    <>
+      <Chips of={of.slice(0, UNFOLDED_CHIPS)} />
+      {of.length > UNFOLDED_CHIPS && (
+        <details class="folded">
+          <summary>and {of.length - UNFOLDED_CHIPS} more</summary>
+          <Chips of={of.slice(UNFOLDED_CHIPS)} />
+        </details>
+      )}
+    </>
   );
 }
 
