@@ -1,7 +1,9 @@
 /** Every view of the console, with its address. */
 import type { ComponentType } from "preact";
-import { QUEUE_SUFFIX } from "../../packages/wire/names.ts";
+import { APP_SUFFIX, QUEUE_SUFFIX } from "../../packages/wire/names.ts";
 import type { Permissions } from "./state/session.ts";
+import { AuditView, TenantAuditView } from "./views/access/audit.tsx";
+import { AccessView, TokensView } from "./views/access/tokens.tsx";
 import { BookView } from "./views/books/book.tsx";
 import { BooksView } from "./views/books/books.tsx";
 import { RecordView } from "./views/books/record.tsx";
@@ -10,7 +12,6 @@ import { InterferenceView } from "./views/interference.tsx";
 import { StatusView } from "./views/status.tsx";
 import { TenantOverview } from "./views/tenant.tsx";
 import { TenantsView } from "./views/tenants.tsx";
-import { ServiceTokensView, TokensView } from "./views/tokens.tsx";
 import { AppsView, AppView } from "./views/work/functions.tsx";
 import { GroupView } from "./views/work/group.tsx";
 import { GroupsView } from "./views/work/groups.tsx";
@@ -57,7 +58,8 @@ export const VIEWS: ViewEntry[] = [
   view("services/:kind/:name", ServiceView),
   view("interference", InterferenceView, { label: "Interference" }),
   view("cluster", ClusterView, { label: "Cluster" }),
-  view("tokens", ServiceTokensView, { label: "Access" }),
+  view("tokens", AccessView, { label: "Access" }),
+  view("audit", AuditView, { label: "Audit" }),
 
   view("tenants/:tenant", TenantOverview, { label: "Overview" }),
 
@@ -65,16 +67,19 @@ export const VIEWS: ViewEntry[] = [
   view("tenants/:tenant/books/:book", BookView, { needs: (may, { book }) => may.to("inspect", book) }),
   view("tenants/:tenant/books/:book/records/:seq", RecordView, { needs: (may, { book }) => may.to("read", book) }),
 
-  view("tenants/:tenant/groups", GroupsView, { label: "Groups and processors", needs: (may) => may.to("read") }),
+  view("tenants/:tenant/groups", GroupsView, { label: "Groups and processors", needs: (may) => may.seeWork }),
   view("tenants/:tenant/groups/:kind/:name", GroupView, {
-    needs: (may, { kind }) => may.to("read") && (kind === "group" || kind === "processor"),
+    needs: (may, { kind }) => may.seeWork && (kind === "group" || kind === "processor"),
   }),
 
-  view("tenants/:tenant/queues", QueuesView, { label: "Queues", needs: (may) => may.to("read") }),
+  view("tenants/:tenant/queues", QueuesView, { label: "Queues", needs: (may) => may.seeWork }),
   view("tenants/:tenant/queues/:name", QueueView, { needs: (may, { name }) => may.to("read", name + QUEUE_SUFFIX) }),
-  view("tenants/:tenant/functions", AppsView, { label: "Functions", needs: (may) => may.to("read") }),
-  view("tenants/:tenant/functions/:app", AppView, { needs: (may, { app }) => may.to("read", app) }),
-  view("tenants/:tenant/functions/:app/:id", InvocationView, { needs: (may, { app }) => may.to("read", app) }),
+  view("tenants/:tenant/functions", AppsView, { label: "Functions", needs: (may) => may.seeWork }),
+  view("tenants/:tenant/functions/:app", AppView, { needs: (may, { app }) => may.to("read", app + APP_SUFFIX) }),
+  view("tenants/:tenant/functions/:app/:id", InvocationView, {
+    needs: (may, { app }) => may.to("read", app + APP_SUFFIX),
+  }),
 
   view("tenants/:tenant/tokens", TokensView, { label: "Tokens", needs: (may) => may.to("manage") }),
+  view("tenants/:tenant/audit", TenantAuditView, { label: "Audit trail", needs: (may) => may.toAll("manage") }),
 ];

@@ -1,8 +1,11 @@
 /** The console on a single process. Each area's tests are in a file of their own, and share this server and browser. */
 import { describe } from "vitest";
+import { newIssuer } from "../../testbed/issuer.ts";
 import { startServer } from "../../testbed/server.ts";
 import { fixingWork, health } from "./attention.ts";
+import { auditTrail } from "./audit.ts";
 import { invocations, stuckWork } from "./functions.ts";
+import { narrowTokens } from "./narrow-tokens.ts";
 import { outage } from "./outage.ts";
 import { useSite } from "./pages.ts";
 import { queues } from "./queues.ts";
@@ -14,8 +17,9 @@ import { creatingTokens, revokingTokens } from "./tokens.ts";
 import { watching } from "./watching.ts";
 
 useSite(async () => {
-  const server = await startServer();
-  return { url: server.url, token: server.token, server };
+  const issuer = await newIssuer();
+  const server = await startServer({ args: issuer.args });
+  return { url: server.url, token: server.token, server, issuer };
 });
 
 // These need a server without tenants, so they come first.
@@ -31,6 +35,8 @@ describe("creating tokens", creatingTokens);
 describe("invocations", invocations);
 describe("stuck work", stuckWork);
 describe("revoking tokens", revokingTokens);
+describe("narrow tokens", narrowTokens);
+describe("the audit trail", auditTrail);
 describe("browsing", browsing);
 describe("records", records);
 describe("queues", queues);

@@ -13,11 +13,16 @@ const faults = [];
 export function useSite(start) {
   beforeAll(async () => {
     const [browser, started] = await Promise.all([startBrowser(), start()]);
-    const client = await connect({ url: started.url, token: started.token });
-    defer(() => client.close());
-    site = { browser, client, ...started };
+    site = { browser, ...started };
+    site.client = await clientOf(site.token);
   });
   afterEach(() => expect(faults.splice(0)).toEqual([]));
+}
+
+export async function clientOf(token) {
+  const client = await connect({ url: site.url, token });
+  defer(() => client.close());
+  return client;
 }
 
 /** `place` is the steps of an address, or the text after its "#/". `options` are those of a browser context. */

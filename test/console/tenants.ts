@@ -42,11 +42,11 @@ export function tenants() {
     const reader = await connect({ url: site.url, token: secret });
     defer(() => reader.close());
     expect(await reader.tenant("keys").access()).toEqual({ scopes: ["read"] });
-    await untilColumn(page, "Tokens", "Scopes", ["read"]);
+    await untilColumn(page, "Tokens", "Allows", ["ScopesreadLimitsnone"]);
     await enter("Books");
     await shown(page, "New book");
     await enter("Tokens");
-    await untilColumn(page, "Tokens", "Scopes", ["read"]);
+    await untilColumn(page, "Tokens", "Allows", ["ScopesreadLimitsnone"]);
     expect(await page.getByLabel("shown only once").count()).toBe(0);
   });
 

@@ -1,7 +1,10 @@
 import { expect, test } from "vitest";
 import {
   answer,
+  cellsOf,
+  clientOf,
   follow,
+  hurry,
   loseReply,
   openConsole,
   press,
@@ -12,6 +15,13 @@ import {
   untilColumn,
   visit,
 } from "./pages.ts";
+
+async function revokeWithDescendants(page, id) {
+  await press(page, `Revoke ${id}`);
+  await page.getByLabel("Also revoke the tokens that it made").check();
+  await press(page, "Revoke token");
+  await shown(page, `The token ${id} was revoked, with the tokens that it made.`);
+}
 
 export function revokingTokens() {
   test("revoking asks first and sends one request, and a lost reply is not called a failure", async () => {
@@ -37,6 +47,44 @@ export function revokingTokens() {
     await shown(page, "No tokens yet");
     await shown(page, "Outcome unknown:");
   });
+
+  test("a token's descendants are revoked with it only if that is chosen", async () => {
+    const tenant = await tenantWith("cascading", []);
+    async function family() {
+      const parent = await tenant.tokens.create();
+      return [parent.id, (await (await clientOf(parent.token)).tenant("cascading").tokens.create()).id];
+    }
+    const [[replaced, kept], [leaked]] = await Promise.all([family(), family()]);
+    const page = await visit(["tenants", "cascading", "tokens"]);
+    await answer(page, `Revoke ${replaced}`, {}, "Revoke token");
+    await shown(page, `The token ${replaced} was revoked.`);
+    await revokeWithDescendants(page, leaked);
+    await untilColumn(page, "Tokens", "Id", [kept]);
+    expect(await cellsOf(page, "Tokens", "Created")).toEqual([expect.stringContaining(`by ${replaced}`)]);
+  });
+
+  test("a named admin token is made, signs in, and is revoked with what it made in tenants", async () => {
+    await tenantWith("deployed", []);
+    const page = await visit(["tokens"]);
+    // An admin token takes no limits, so one that was typed before must not be sent.
+    await page.getByLabel("Books").fill("left over");
+    await page.getByLabel("Kind").selectOption("admin");
+    await page.getByLabel("Name").fill("deploys");
+    await press(page, "Create token");
+    const secret = await page.getByLabel("shown only once").inputValue();
+    const row = page.getByRole("row", { name: /^deploys \w+ Scopes admin Limits none never/ });
+    const id = await row.locator("code").first().textContent();
+
+    const other = await visit(["tenants", "deployed", "tokens"], secret);
+    await press(other, "Create token");
+    await untilColumn(other, "Tokens", "Created", [expect.stringContaining(`by deploys ${id}`)]);
+    await revokeWithDescendants(page, id);
+    await hurry(other);
+    await shown(other, "Your token has expired or was revoked");
+    await page.goto(`${site.url}/#/tenants/deployed/tokens`);
+    await page.getByRole("heading", { name: "deployed" }).waitFor();
+    await shown(page, "No tokens yet");
+  });
 }
 
 export function creatingTokens() {
@@ -55,7 +103,7 @@ export function creatingTokens() {
     await page.getByLabel("Book prefix").fill("orders ");
     await page.getByRole("button", { name: "Create token" }).dblclick();
     const secret = page.getByLabel("shown only once");
-    await untilColumn(page, "Tokens", "Book prefix", ["orders"]);
+    await untilColumn(page, "Tokens", "Allows", ["ScopesreadBook prefixorders"]);
     const { y, height } = await secret.boundingBox();
     expect(y >= 0 && y + height <= 600).toBe(true);
     await shown(page.getByRole("status").filter({ has: secret }), "orders");
@@ -67,8 +115,21 @@ export function creatingTokens() {
     expect(tokens).toMatchObject([{ scopes: ["read"], bookPrefix: "orders" }]);
     expect((Date.parse(tokens[0].expiresAt) - Date.now()) / 86_400_000).toBeCloseTo(2, 1);
 
-    const { id } = await site.client.tokens.create({ name: "billing" });
     await follow(page, "Access");
+    await page.getByLabel("Tenant prefix").fill("shop-");
+    await page.getByLabel("Name").fill("billing");
+    await page.getByLabel("Books").fill("a, b\n\nc \n");
+    await page.getByLabel("Tags").fill("<i>1</i>\n2\n3\n4\n5\n6\nthe last");
+    await press(page, "Create token");
+    const box = page.getByRole("status").filter({ has: secret });
+    const row = page.getByRole("row", { name: /^billing/ });
+    await row.getByText("and 1 more").click();
+    await shown(row, "the last");
+    const limits = "Tenant prefixshop-Booksa, bc Tags<i>1</i>23456and 1 morethe last";
+    expect(await row.textContent()).toContain(limits);
+    expect(await box.textContent()).toContain(`NamebillingScopesread${limits}ExpiresneverMade byadmin`);
+    const id = await row.locator("code").textContent();
+    expect(await site.client.tokens.get(id)).toMatchObject({ books: ["a, b", "c "], tags: { length: 7 } });
     await answer(page, `Revoke ${id}`, {}, "Revoke token");
     await shown(page, "was revoked");
     await expect(site.client.tokens.get(id)).rejects.toMatchObject({ code: "not_found" });

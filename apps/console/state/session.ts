@@ -27,9 +27,24 @@ export class Permissions {
     this.access = this.rights.access;
   }
 
-  /** With no book, only the token's scopes count. The book "" asks whether it may do this to every book. */
+  /** With no book, only the token's scopes count. */
   to(action: Action, book?: string): boolean {
     return this.rights.refusal(action, book) === undefined;
+  }
+
+  /** Whether it may do this to every record of every book, as whatever covers the whole tenant requires. */
+  toAll(action: Action): boolean {
+    return this.rights.isWhole && this.to(action);
+  }
+
+  /** Whether it may read or trim by this tag. */
+  nameTag(tag: string): boolean {
+    return this.rights.refusalOfTag(tag) === undefined;
+  }
+
+  /** Groups, queues and functions are kept in hidden books, and a token with tags reaches none of those. */
+  get seeWork(): boolean {
+    return this.to("read") && this.access.tags === undefined;
   }
 }
 
@@ -58,7 +73,7 @@ export async function identify(token: string): Promise<Credentials> {
   } catch (error) {
     if (!hasCode(error, "forbidden")) throw error;
     if (token.startsWith(SERVICE_TOKEN_START))
-      throw forbidden("this is a service token, which is for programs; sign in with the admin's token or a tenant's");
+      throw forbidden("this is a service token, which is for programs; sign in with an admin token or a tenant's");
     const { tenants } = await api.get<Result<"tenant.list">>("tenants");
     const tenant = tenants[0]!.name;
     return { token, own: { tenant, ...(await api.get<Access>(path`tenants/${tenant}/access`)) } };

@@ -34,8 +34,9 @@ export function SignIn({ hasEnded, onSignIn }: SignInProps): JSX.Element {
         </label>
       </Form>
       <p class="hint">
-        Use a tenant's token, or the admin's: the file <code>admin-token</code> in the server's data directory, unless{" "}
-        <code>WEFTLOG_ADMIN_TOKEN</code> is set. It is kept in this tab until you sign out or close it.
+        Use a tenant's token, a JWT or an admin token. The first admin token is in the file <code>admin-token</code> in
+        the server's data directory, unless <code>WEFTLOG_ADMIN_TOKEN</code> is set. What you enter is kept in this tab
+        until you sign out or close it.
       </p>
     </main>
   );

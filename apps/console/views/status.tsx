@@ -81,7 +81,7 @@ function Busiest({ of: { tenants, total, absent }, isStale }: { of: Ranking; isS
 /** A tenant's checks, without those that the token may not make. */
 export function useTenantChecks(tenant: string): Record<string, Loadable<CheckResult>> {
   const { may } = useSession();
-  const [seesUsage, seesWork] = [may.to("inspect", ""), may.to("read")];
+  const [seesUsage, seesWork] = [may.toAll("inspect"), may.seeWork];
   const nothing = Promise.resolve({ checked: "", findings: [] });
   const inReach = (result: CheckResult): CheckResult =>
     seesUsage && seesWork ? result : { ...result, gap: "forbidden" };

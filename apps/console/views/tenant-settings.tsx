@@ -63,7 +63,7 @@ export function SettingsCard({ of }: { of: TenantInfo }): JSX.Element {
     ...retentionTiles(
       of.retention ?? {},
       "each book's default",
-      may.to("manage", "") && { owner: of.name, reach, patch },
+      may.toAll("manage") && { owner: of.name, reach, patch },
     ),
   ];
   return (

@@ -12,13 +12,13 @@ import { usePolled } from "../state/polling.ts";
 import { QUOTAS } from "../state/quotas.ts";
 import { useSession } from "../state/session.ts";
 import { TenantContext, useTenant } from "../state/tenant.ts";
+import { OwnAccess } from "./access/limits.tsx";
 import { Attention } from "./attention.tsx";
 import { BooksView } from "./books/books.tsx";
 import { ActivityCharts, useTenantHistory } from "./charts.tsx";
 import { Gauge, RATES } from "./rates.tsx";
 import { LagChart, useTenantChecks } from "./status.tsx";
 import { EditQuota, SettingsCard } from "./tenant-settings.tsx";
-import { OwnAccess } from "./tokens.tsx";
 
 /** What surrounds each of a tenant's tabs. */
 export function TenantPage({ tenant, children }: { tenant: string; children: ComponentChildren }): JSX.Element {
@@ -36,7 +36,7 @@ export function TenantPage({ tenant, children }: { tenant: string; children: Com
 export function TenantOverview({ tenant }: { tenant: string }): JSX.Element {
   const { may } = useSession();
   const info = useTenant();
-  const seesAll = may.to("inspect", "");
+  const seesAll = may.toAll("inspect");
   const checks = useTenantChecks(tenant);
   const lag = checks.Work && <LagChart of={{ "records and jobs": checks.Work }} />;
   return (

@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import type { BookInfo, Result, TenantInfo } from "../../../../packages/wire/calls.ts";
 import { Action } from "../../parts/action.tsx";
-import { type FormFields, TextField } from "../../parts/form.tsx";
+import { type FormFields, NameField, TextField } from "../../parts/form.tsx";
 import { Loaded } from "../../parts/loaded.tsx";
 import { Heading, Name } from "../../parts/text.tsx";
 import { Tiles } from "../../parts/tiles.tsx";
@@ -28,7 +28,9 @@ export function BookView({ tenant, book }: { tenant: string; book: string }): JS
     return { tenant: both[0], book: both[1] };
   });
   const { value } = info;
-  const actions = value && may.to("manage", book) && [<Trim {...value} />, <Delete {...value} />];
+  // A consumer may trim some hidden books too, but that is its library's job.
+  const mayTrim = may.to("manage") && may.to("trim", book);
+  const actions = value && mayTrim && [<Trim {...value} />, may.to("manage", book) && <Delete {...value} />];
   return (
     <>
       <Heading title={book} actions={actions}>
@@ -88,7 +90,8 @@ function Summary(props: BookProps): JSX.Element {
 }
 
 function Trim(props: BookProps): JSX.Element {
-  const { api } = useSession();
+  const { api, may } = useSession();
+  const { tags } = may.access;
   const name = <Name of={props.book.name} />;
 
   async function trim(fields: FormFields): Promise<JSX.Element> {
@@ -121,7 +124,13 @@ function Trim(props: BookProps): JSX.Element {
         {props.book.last}. This cannot be undone.
       </p>
       <TextField label="Through seq" name="through" required />
-      <TextField label="Only this tag's records" name="tag" placeholder="all records" />
+      <NameField
+        label="Only this tag's records"
+        name="tag"
+        among={tags}
+        placeholder="all records"
+        required={tags !== undefined}
+      />
     </Action>
   );
 }

@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import type { BookInfo, Result } from "../../../../packages/wire/calls.ts";
 import { invalid } from "../../../../packages/wire/errors.ts";
-import { Created, Form, type FormFields, NumberField, TextField } from "../../parts/form.tsx";
+import { Created, Form, type FormFields, NameField, NumberField } from "../../parts/form.tsx";
 import { getPage, PagedTable, Search, usePaging } from "../../parts/paging.tsx";
 import type { TableColumn } from "../../parts/table.tsx";
 import { Card, NameLink } from "../../parts/text.tsx";
@@ -16,6 +16,7 @@ const HOUR_SECONDS = 3600;
 
 export function BooksView({ tenant }: { tenant: string }): JSX.Element {
   const { api, may } = useSession();
+  const { bookPrefix = "", books, tags } = may.access;
   const paging = usePaging();
   const query = { ...paging.query, prefix: paging.query.prefix.trim() };
   const list = usePolled((get) => getPage<BookInfo>(get, path`tenants/${tenant}/books`, "books", query), [query]);
@@ -32,7 +33,7 @@ export function BooksView({ tenant }: { tenant: string }): JSX.Element {
     const seconds = fields.whole("hours", HOUR_SECONDS);
     if (seconds === 0) throw invalid("“Keep for”", "must be more than 0, or empty");
     const settings = seconds === undefined ? {} : { retention: { seconds } };
-    const route = path`tenants/${tenant}/books/${fields.name("name")}`;
+    const route = path`tenants/${tenant}/books/${books === undefined ? fields.name("name") : fields.all("name")[0]!}`;
     const book = await api.send<Result<"book.create">>("PUT", route, settings);
     return <Created {...book} />;
   }
@@ -50,10 +51,10 @@ export function BooksView({ tenant }: { tenant: string }): JSX.Element {
           empty={empty}
         />
       </Card>
-      {may.to("create") && (
+      {may.to("create") && tags === undefined && (
         <Card title="New book">
           <Form action="Create book" submit={create}>
-            <TextField label="Name" name="name" defaultValue={may.access.bookPrefix ?? ""} required />
+            <NameField label="Name" name="name" among={books} defaultValue={bookPrefix} required />
             <NumberField label="Keep for, hours" name="hours" placeholder="the tenant's default" />
           </Form>
         </Card>

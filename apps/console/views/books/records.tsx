@@ -2,16 +2,17 @@
 import type { JSX } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { BookInfo } from "../../../../packages/wire/calls.ts";
-import { FormFields, TextField } from "../../parts/form.tsx";
+import { FormFields, NameField, TextField } from "../../parts/form.tsx";
 import { ErrorNotice, Loaded } from "../../parts/loaded.tsx";
 import { Table, type TableColumn } from "../../parts/table.tsx";
-import { Badge, Card, Chips, Code, NameLink } from "../../parts/text.tsx";
+import { Badge, Card, Chips, Code, Name, NameLink } from "../../parts/text.tsx";
 import { linkTo, linkWith, navigate, useAddress } from "../../state/address.ts";
 import { startOf } from "../../state/browsing.ts";
 import { dataText } from "../../state/data-text.ts";
 import { bytes, plural } from "../../state/format.ts";
 import type { StoredRecord } from "../../state/record-page.ts";
 import { type Reading, type Screenful, useRecords } from "../../state/records.ts";
+import { useSession } from "../../state/session.ts";
 
 type BookProps = { tenant: string; book: BookInfo };
 
@@ -63,6 +64,7 @@ export function RecordsCard({ tenant, book }: BookProps): JSX.Element {
 }
 
 function Filters({ query, onSubmit }: { query: URLSearchParams; onSubmit: () => void }): JSX.Element {
+  const { may } = useSession();
   const given = FIELDS.map((name) => query.get(name) ?? "");
   const form = useRef<HTMLFormElement>(null);
   useLayoutEffect(() => {
@@ -82,7 +84,7 @@ function Filters({ query, onSubmit }: { query: URLSearchParams; onSubmit: () => 
         onSubmit();
       }}
     >
-      <TextField label="Tag" name="tag" placeholder="any" />
+      <NameField label="Tag" name="tag" among={may.access.tags} placeholder="any" />
       <TextField label="Key" name="key" placeholder="any" />
       <TextField label="Start at a seq or time" name="from" placeholder="2030-01-31 12:00" />
       <label class="field">
@@ -200,13 +202,12 @@ function columnsFor({ tenant, book }: Reading): TableColumn<StoredRecord>[] {
   ];
 }
 
-/** Each tag leads to its records in the book at the address `to`. */
+/** Each tag leads to its records in the book at the address `to`, if the token may read by it. */
 export function TagLinks({ of, to }: { of: string[]; to: string[] }): JSX.Element {
+  const { may } = useSession();
   return (
     <span class="chips">
-      {of.map((tag) => (
-        <NameLink of={tag} to={to} query={{ tag }} />
-      ))}
+      {of.map((tag) => (may.nameTag(tag) ? <NameLink of={tag} to={to} query={{ tag }} /> : <Name of={tag} />))}
     </span>
   );
 }

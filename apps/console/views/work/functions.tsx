@@ -2,6 +2,7 @@
 import type { JSX } from "preact";
 import { INVOCATION_STATES } from "../../../../packages/sdk/libraries/functions/core/states.ts";
 import type { AppInfo, Status } from "../../../../packages/sdk/libraries/functions/index.ts";
+import { APP_SUFFIX } from "../../../../packages/wire/names.ts";
 import { type AppAddress, InvocationLink, InvocationState, Waits } from "../../parts/invocation-state.tsx";
 import { getPage, PagedTable, usePaging } from "../../parts/paging.tsx";
 import type { TableColumn } from "../../parts/table.tsx";
@@ -92,7 +93,7 @@ export function AppView({ tenant, app }: AppAddress): JSX.Element {
           empty={empty}
         />
       </Card>
-      <Schedules route={() => path`tenants/${tenant}/functions/${app}`} owner={app} />
+      <Schedules route={() => path`tenants/${tenant}/functions/${app}`} book={app + APP_SUFFIX} />
     </>
   );
 }

@@ -50,7 +50,7 @@ function Group({ of: group }: { of: GroupAddress }): JSX.Element {
               </Card>
               <Partitions tenant={tenant} of={description} />
             </div>
-            {may.to("inspect", "") && <TenantRates tenant={tenant} />}
+            {may.toAll("inspect") && <TenantRates tenant={tenant} />}
           </>
         )}
       </Loaded>

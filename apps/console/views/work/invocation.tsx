@@ -7,6 +7,7 @@ import type {
   Status,
 } from "../../../../packages/sdk/libraries/functions/index.ts";
 import { invalid, WeftlogError } from "../../../../packages/wire/errors.ts";
+import { APP_SUFFIX } from "../../../../packages/wire/names.ts";
 import { Action } from "../../parts/action.tsx";
 import { type FormFields, TextField } from "../../parts/form.tsx";
 import { type AppAddress, CallState, InvocationLink, InvocationState, Waits } from "../../parts/invocation-state.tsx";
@@ -42,7 +43,7 @@ export function InvocationView({ tenant, app, id }: AppAddress & { id: string })
     <>
       <Heading
         title={id}
-        actions={status.value && may.to("append", app) && <Actions {...address} of={status.value} />}
+        actions={status.value && may.to("append", app + APP_SUFFIX) && <Actions {...address} of={status.value} />}
       />
       <Loaded from={status}>
         {(value) => (

@@ -56,7 +56,7 @@ export function QueueView(props: QueueProps): JSX.Element {
               <Tiles of={QUEUE_FIGURES.map(({ title, text }) => ({ title, figure: text(queue) }))} />
             </Card>
             <DeadLetters {...props} count={queue.dead} />
-            <Schedules route={() => routeOf(props)} owner={props.name} />
+            <Schedules route={() => routeOf(props)} book={props.name + QUEUE_SUFFIX} />
           </>
         )}
       </Loaded>

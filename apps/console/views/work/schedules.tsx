@@ -16,17 +16,17 @@ type Schedule = ScheduleState & { function?: string };
 interface SchedulesProps {
   /** Gives the route of the queue or the app. It is a function since it throws for a name that a URL cannot hold. */
   route: () => string;
-  /** The name of the queue or the app. */
-  owner: string;
+  /** The hidden book of the queue or the app. */
+  book: string;
 }
 
-export function Schedules({ route, owner }: SchedulesProps): JSX.Element {
+export function Schedules({ route, book }: SchedulesProps): JSX.Element {
   const { may } = useSession();
   const paging = usePaging("schedules");
   const { after, limit } = paging.query;
   const list = usePolled(
     (get) => getPage<Schedule>(get, `${route()}/schedules`, "schedules", { after, limit }),
-    [owner, after],
+    [book, after],
   );
   const columns: TableColumn<Schedule>[] = [
     { title: "Name", cell: ({ name }) => <Name of={name} /> },
@@ -37,7 +37,7 @@ export function Schedules({ route, owner }: SchedulesProps): JSX.Element {
   ];
   if (list.value?.rows.some((row) => row.function !== undefined))
     columns.splice(1, 0, { title: "Function", cell: (row) => <Name of={row.function!} /> });
-  if (may.to("append", owner))
+  if (may.to("append", book))
     columns.push({ title: "Actions", kind: "buttons", cell: ({ name }) => <Remove route={route} name={name} /> });
   return (
     <Card title="Schedules">
