@@ -133,14 +133,18 @@ test("every described operation works, and takes and gives what /openapi.json sa
     ["post", `${INVOCATION}/cancel`, 200, { force: true }],
     ["post", `${INVOCATION}/retry`, 200],
     ["post", `${B}/trim`, 200, { through: 1 }],
+    ["post", `${T}/tokens`, 201, { name: "n", books: ["b"], tags: ["t"] }],
     ["post", `${T}/tokens`, 201, { scopes: ["read"], bookPrefix: "b", expiresAt: "2999-01-01T00:00:00Z" }],
     ["get", `${T}/tokens`, 200],
     ["get", `${T}/tokens/{id}`, 200],
     ["delete", `${T}/tokens/{id}`, 200],
+    ["post", "/v1/tokens", 201, { admin: true }],
     ["post", "/v1/tokens", 201, { name: "n", tenantPrefix: "d", bookPrefix: "b", expiresAt: "2999-01-01T00:00:00Z" }],
     ["get", "/v1/tokens", 200],
     ["get", "/v1/tokens/{id}", 200],
     ["delete", "/v1/tokens/{id}", 200],
+    ["get", `${T}/audit`, 200],
+    ["get", "/v1/audit", 200],
     ["delete", B, 200],
     ["delete", T, 200],
   ];
@@ -157,7 +161,7 @@ test("every described operation works, and takes and gives what /openapi.json sa
     if (body) expect(Value.Errors(requestBody.content["application/json"].schema, body)).toEqual([]);
     if (status === 400) expectProblem(reply, "invalid", { detail: expect.stringContaining("needs a cluster") });
     else expect(Value.Errors(responses[status].content["application/json"].schema, reply.body), path).toEqual([]);
-    if (path.startsWith(`${T}/`) && !path.endsWith("/activity"))
+    if (path.startsWith(`${T}/`) && !/\/(activity|audit)$/.test(path))
       expect(reply.headers.get("weftlog-position"), path).toMatch(/^\d+$/);
     if (path.endsWith("/tokens") && method === "post") names.id = reply.body.id;
   }

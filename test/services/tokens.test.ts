@@ -1,18 +1,15 @@
-/** What is special about service tokens. test/http/access.test.ts has what they share with tenants' tokens. */
+/** What is special about service tokens. test/access/matrix.test.ts has what they may do on each route. */
 import { rmSync } from "node:fs";
 import { join } from "node:path";
-import { Type } from "typebox";
 import { beforeAll, expect, test } from "vitest";
 import { startSingleProcess } from "../../apps/embedded/single-process.ts";
-import { CALLS } from "../../apps/gateway/calls/calls.ts";
 import type { Client, ServiceTokenSettings } from "../../packages/sdk/index.ts";
 import { MAX_SERVICE_TOKENS } from "../../packages/wire/limits.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { until } from "../../testbed/until.ts";
 import { collect, dataOf, range } from "../client/records.ts";
 import { clientOf, embed, filesWith } from "../forgetting/disk.ts";
-import { EVENTS, eventsOf, expectProblem, type Gateway, startGateway } from "../http/gateway.ts";
-import { dial, problemIn } from "../http/raw-socket.ts";
+import { EVENTS, eventsOf, type Gateway, startGateway } from "../http/gateway.ts";
 
 let gateway: Gateway;
 let admin: Client;
@@ -30,7 +27,8 @@ async function service(settings?: ServiceTokenSettings) {
 test("the admin makes, shows, lists and deletes them, and only the answer to the first has the secret", async () => {
   const settings = { name: "billing", tenantPrefix: "eu-", bookPrefix: "u", expiresAt: "2999-01-01T00:00:00.000Z" };
   const { token, ...info } = await admin.tokens.create({ ...settings, scopes: ["consume", "read"] });
-  expect(info).toEqual({ ...settings, scopes: ["read", "consume"], id: info.id, createdAt: expect.any(String) });
+  const made = { id: info.id, createdAt: expect.any(String), createdBy: { id: "admin", name: "admin" } };
+  expect(info).toEqual({ ...settings, scopes: ["read", "consume"], ...made });
   expect(token).toMatch(/^wl_service_/);
   expect(await admin.tokens.get(info.id)).toEqual(info);
   const ids = [info.id, (await admin.tokens.create()).id].sort();
@@ -41,37 +39,6 @@ test("the admin makes, shows, lists and deletes them, and only the answer to the
     expect(await gone).toMatchObject({ code: "not_found" });
   for (const bad of [{ name: "" }, { tenantPrefix: "\n" }, { scopes: [] }, { expiresAt: "soon" }])
     await expect(admin.tokens.create(bad)).rejects.toMatchObject({ code: "invalid" });
-});
-
-test("the widest one may make these calls in a tenant that it reaches, and no other", async () => {
-  const allowed = /^((book|all)\.\w+|token\.(list|get|delete)|tenant\.(list|create|get|usage|access|count|clearAux))$/;
-  const { name: tenant, path } = await gateway.tenant();
-  const { token, id } = await service();
-  const socket = await dial(gateway.url, token);
-  const values = {
-    tenant,
-    id,
-    book: "absent",
-    log: "main",
-    seqs: [1],
-    times: [1],
-    books: [],
-    binary: false,
-    streams: [{}],
-    ids: [1],
-  };
-  for (const [name, { params: fields }] of Object.entries(CALLS)) {
-    const required = Object.entries(fields).filter(([, schema]) => !Type.IsOptional(schema));
-    const params = Object.fromEntries(
-      required.map(([field, { type }]) => [field, values[field] ?? (type === "string" ? "x" : 1)]),
-    );
-    const code = problemIn(await socket.ask({ type: "call", name, params }))?.code;
-    expect(allowed.test(name) ? [undefined, "not_found"] : ["forbidden"], name).toContain(code);
-  }
-  expectProblem(await gateway.ask("GET", "/metrics", { token }), "forbidden");
-  expectProblem(await gateway.ask("PUT", "/v1/tenants/new", { token }), "forbidden");
-  expectProblem(await gateway.ask("PUT", path, { token, body: { weight: 2 } }), "forbidden");
-  expectProblem(await gateway.ask("PATCH", path, { token, body: { retention: { seconds: 1 } } }), "forbidden");
 });
 
 test("it lists and uses the tenants of its prefix, one that is made again too, within its book prefix", async () => {
@@ -96,25 +63,6 @@ test("it lists and uses the tenants of its prefix, one that is made again too, w
     await admin.tenant("eu-a").delete();
     await expect(tenant.get()).rejects.toMatchObject({ code: "not_found" });
     await admin.tenant("eu-a").create();
-  }
-});
-
-test("it works on Durable Streams and the libraries' routes, which tell it nothing of other tenants", async () => {
-  const [own, other] = [await gateway.tenant(), await gateway.tenant()];
-  const { token } = await service({ tenantPrefix: own.name });
-  for (const [method, path, body] of [
-    ["PUT", "/streams/s", [1]],
-    ["POST", "/streams/s", [2]],
-    ["GET", "/streams/s"],
-    ["PUT", "/functions/app/f/invocations/1", { input: 1 }],
-    ["GET", "/groups"],
-    ["DELETE", "/streams/s"],
-  ] as const) {
-    const ask = (tenant: string) => gateway.ask(method, `/v1/tenants/${tenant}${path}`, { token, body });
-    expect((await ask(own.name)).status, path).toBeLessThan(300);
-    const refusal = await ask(other.name);
-    expectProblem(refusal, "forbidden");
-    expect((await ask("absent")).text).toBe(refusal.text);
   }
 });
 
