@@ -1,5 +1,8 @@
 /** What test/access/matrix.test.ts leaves out: a token's form, its end, and what tenants could share by mistake. */
+import { hash } from "node:crypto";
 import { beforeAll, expect, test } from "vitest";
+import { FrameBuilder } from "../../packages/wire/frame.ts";
+import { PRODUCER_ID_BYTES } from "../../packages/wire/requests.ts";
 import { until } from "../../testbed/until.ts";
 import { EVENTS, eventsOf, expectProblem, type Gateway, MIB, startGateway } from "./gateway.ts";
 import { dial, frameOf, problemIn } from "./raw-socket.ts";
@@ -84,4 +87,17 @@ test("two tenants that use one producer id or idempotency key do not meet", asyn
       expect(await tenant.data()).toEqual([data]);
     }
   }
+});
+
+test("a token with tags cannot use up another tag's idempotency key by its choice of a producer id", async () => {
+  const tenant = await gateway.tenant();
+  const [ann, bob] = [await tenant.token({ tags: ["ann"] }), await tenant.token({ tags: ["bob"] })];
+  const builder = new FrameBuilder();
+  builder.begin(1);
+  builder.record("orders", { tags: ["ann"] }, "1", false);
+  const producer = { id: hash("sha256", "bob\0key", "buffer").subarray(0, PRODUCER_ID_BYTES), number: 0 };
+  const socket = await dial(gateway.url, ann.token);
+  await socket.ask({ type: "append", request: { tenant: tenant.name, frame: builder.finish(), producer } });
+  const [body, headers] = [{ records: [{ data: 2, tags: ["bob"] }] }, { "idempotency-key": "key" }];
+  expect((await gateway.ask("POST", tenant.records, { token: bob.token, body, headers })).status).toBe(200);
 });
