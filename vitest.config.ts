@@ -36,7 +36,7 @@ const QUICK = [
   "test/public-api/*.test.ts",
   "test/docs/{links,paths}.test.ts",
   "test/http/!(events|reference|routes|socket).test.ts",
-  "test/access/{matrix,narrow,revoking}.test.ts",
+  "test/access/{narrow,revoking}.test.ts",
   "test/client/{conformance,protocol,schema}.test.ts",
   "test/durable-streams/platform.test.ts",
   "test/libraries/queue/{fold,queue}.test.ts",

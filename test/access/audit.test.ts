@@ -109,7 +109,7 @@ test("among a thousand tenants and one that floods, pages have each event once, 
   const gateway = await startGateway();
   const admin = await clientOf(gateway.url, gateway.admin);
   await Promise.all(Array.from({ length: 1000 }, (_, n) => admin.tenant(`t${n}`).create()));
-  await Promise.all(Array.from({ length: 1200 }, (_, n) => admin.tenant("t10").tokens.create()));
+  await Promise.all(Array.from({ length: 1200 }, () => admin.tenant("t10").tokens.create()));
   const events = await all(admin.audit());
   expect([events.length, new Set(events.map(({ target }) => target)).size]).toEqual([2200, 2200]);
   expect(events.map(({ time }) => time)).toEqual(

@@ -177,7 +177,7 @@ function books({ making, annSeq, bobSeq }: Fixtures): Row[] {
     ["book.create, PUT B", `${MANAGERS} consume`, { params: { book: `${SPARE}/$group/g` } }],
     ["book.update, PATCH B", MANAGERS, { params: { metadata: { a: 1 } } }],
     ["book.delete, DELETE B", MANAGERS, spare],
-    ["book.setAux, PUT B/records/:seq/aux/:name", "whole books tags append", aux(annSeq)],
+    ["book.setAux, PUT B/records/:seq/aux/:name", "whole books append", aux(annSeq)],
     [TRIM, `${MANAGERS} tags`, { params: { through: annSeq, tag: "ann" } }],
     [TRIM, MANAGERS, { params: { through: bobSeq, tag: "bob" } }],
     [TRIM, MANAGERS, { params: { through: bobSeq } }],

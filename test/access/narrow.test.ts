@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { beforeAll, expect, test } from "vitest";
 import type { Client, TokenSettings } from "../../packages/sdk/index.ts";
+import { queue } from "../../packages/sdk/libraries/queue/index.ts";
 import { consumerGroup } from "../../packages/sdk/libraries/streams/index.ts";
 import { SCOPES } from "../../packages/wire/calls.ts";
 import { type Grant, Rights } from "../../packages/wire/rights.ts";
@@ -120,11 +121,22 @@ test("an idempotency key shows nothing of other tags' keys, and still stops a re
   expect(await mine.append({ tags: ["ann"], data: 1 }, options)).toEqual(appended);
 });
 
-test("auxiliary data can be set only on the token's own records", async () => {
+test("under exact books, an idempotency key shows nothing of other books' keys", async () => {
+  const { whole, own, mine } = await limitedTo({ books: ["orders"] });
+  const options = { idempotencyKey: "first" };
+  await whole.book("other").create();
+  await whole.book("other").append({ data: 0 }, options);
+  expect(await outcomeOf(own.book("other").append({ data: 0 }, options))).toBe("forbidden");
+  const appended = await mine.append({ data: 1 }, options);
+  expect(await mine.append({ data: 1 }, options)).toEqual(appended);
+  expect(await queue(own, "orders").push(2, options)).toEqual(await queue(whole, "orders").push(2, options));
+});
+
+test("a token with tags has no auxiliary data, which may sum up others' records", async () => {
   const { orders, mine } = await limitedTo({ tags: ["ann"] });
-  const { first, last } = await orders.append(["ann", "bob"].map((tag) => ({ tags: [tag], data: tag })));
-  for (const seq of [first, last]) await mine.setAux(seq, "note", "by Ann");
-  expect((await all(orders.read({ aux: "note" }))).map(({ aux }) => aux)).toEqual(["by Ann", undefined]);
+  const { last } = await orders.append({ tags: ["ann"], data: 1 });
+  expect(await outcomeOf(mine.setAux(last, "sum", 1))).toBe("forbidden");
+  expect(await outcomeOf(all(mine.read({ aux: "sum" })))).toBe("forbidden");
 });
 
 test("a service token's books and tags narrow its reads across tenants", async () => {
@@ -145,6 +157,7 @@ test("a token passes its limits on, and cannot make a wider one", async () => {
   });
   for (const wider of [{ books: ["a", "ab"] }, { tags: ["z"] }])
     expect(await outcomeOf(own.tokens.create(wider))).toBe("forbidden");
+  expect(await outcomeOf(own.tokens.create({ bookPrefix: "c" }))).toBe("invalid");
 });
 
 test.each([

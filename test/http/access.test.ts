@@ -89,13 +89,13 @@ test("two tenants that use one producer id or idempotency key do not meet", asyn
   }
 });
 
-test("a token with tags cannot use up another tag's idempotency key by its choice of a producer id", async () => {
+test("a token with tags cannot use up another caller's idempotency key by its choice of a producer id", async () => {
   const tenant = await gateway.tenant();
-  const [ann, bob] = [await tenant.token({ tags: ["ann"] }), await tenant.token({ tags: ["bob"] })];
+  const [ann, bob] = [await tenant.token({ tags: ["ann"] }), await tenant.token()];
   const builder = new FrameBuilder();
   builder.begin(1);
   builder.record("orders", { tags: ["ann"] }, "1", false);
-  const producer = { id: hash("sha256", "bob\0key", "buffer").subarray(0, PRODUCER_ID_BYTES), number: 0 };
+  const producer = { id: hash("sha256", "key", "buffer").subarray(0, PRODUCER_ID_BYTES), number: 0 };
   const socket = await dial(gateway.url, ann.token);
   await socket.ask({ type: "append", request: { tenant: tenant.name, frame: builder.finish(), producer } });
   const [body, headers] = [{ records: [{ data: 2, tags: ["bob"] }] }, { "idempotency-key": "key" }];

@@ -13,7 +13,8 @@ export function grantOf(settings: TokenSettings, own: Grant): Grant {
   if (bookPrefix) checkName("label", "bookPrefix", bookPrefix);
   const books = namesOf("book", "books", settings.books) ?? own.books;
   const tags = namesOf("label", "tags", settings.tags) ?? own.tags;
-  if (settings.books?.some((book) => !book.startsWith(settings.bookPrefix ?? "")))
+  const isOutside = (book: string): boolean => !book.startsWith(settings.bookPrefix ?? "");
+  if (settings.books?.some(isOutside) ?? books?.every(isOutside))
     throw invalid("books", "must all start with bookPrefix, since a token reaches only what both allow");
   if (Buffer.byteLength([books ?? [], tags ?? []].flat().join("")) > MAX_GRANTED_BYTES)
     throw tooLarge(books ? "books" : "tags", MAX_GRANTED_BYTES, "bytes of books and tags together");

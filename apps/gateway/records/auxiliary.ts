@@ -3,11 +3,12 @@
 import type { VirtualLogs } from "../../../packages/vlog/contract.ts";
 import { ByteWriter, utf8 } from "../../../packages/wire/bytes.ts";
 import type { Params, Result } from "../../../packages/wire/calls.ts";
-import { invalid, tooLarge } from "../../../packages/wire/errors.ts";
+import { invalid, tooLarge, WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkJson } from "../../../packages/wire/json.ts";
 import { MAX_AUX_BYTES, MAX_PAGE_BYTES } from "../../../packages/wire/limits.ts";
 import { checkName, checkText } from "../../../packages/wire/names.ts";
 import { AUX_BINARY, AUX_JSON, type Page, PageReader } from "../../../packages/wire/page.ts";
+import { onlyTags, type Rights } from "../../../packages/wire/rights.ts";
 import { findBook, type TenantContext } from "../auth/tenant-context.ts";
 import type { AuxStore } from "../auxiliary/store.ts";
 import { commandAsCaller, withinAppendRates } from "./command-quota.ts";
@@ -23,25 +24,22 @@ export function isVoid(vlog: VirtualLogs, tenant: number, oldest: number): boole
   return oldest < Math.max(auxClearedAt, row.auxClearedAt ?? 0, Math.min(erasureAskedAt, row.diedAt ?? 0));
 }
 
-/** A value for a record that does not exist, was trimmed, or lacks the token's tags, is dropped. */
+/** A value may sum up any of its book's records, and all readers of its record share it. */
+export function checkAux({ grant }: Rights, field: string, name: string): void {
+  checkName("label", field, name);
+  if (grant.tags !== undefined) throw WeftlogError.from(onlyTags("use auxiliary data"));
+}
+
+/** A value for a record that does not exist, or was trimmed, is dropped. */
 export async function setAux(context: TenantContext, params: Params<"book.setAux">): Promise<Result<"book.setAux">> {
   const { log, vlog, tenant } = context;
   const { book, seq, name } = params;
-  checkName("label", "name", name);
+  checkAux(context.rights, "name", name);
   await findBook(context, book);
   const value = valueOf(params);
   if (seq > vlog.position) await vlog.reach();
   await log.aux().loaded;
-  const { tags } = context.rights.grant;
-  const only = {
-    tenant: tenant.name,
-    book,
-    tags,
-    after: seq - 1,
-    before: seq + 1,
-    limit: 1,
-    onTrimmed: "skip",
-  } as const;
+  const only = { tenant: tenant.name, book, after: seq - 1, before: seq + 1, limit: 1, onTrimmed: "skip" } as const;
   const { count, position } = await withinAppendRates(context, value.length, async () => vlog.read(tenant, only));
   if (count > 0) log.aux().set(tenant.id, keyOf(seq, name), value, position);
   return {};

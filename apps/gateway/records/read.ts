@@ -9,7 +9,7 @@ import { forbidden, type Rights } from "../../../packages/wire/rights.ts";
 import { authorize, authorizeAt, isImported, type TenantContext, withPosition } from "../auth/tenant-context.ts";
 import type { Principal } from "../log/log-service.ts";
 import { findFresh, type OpenLog } from "../log/open-log.ts";
-import { withAux } from "./auxiliary.ts";
+import { checkAux, withAux } from "./auxiliary.ts";
 import { countRead, withinRate } from "./rate-accounting.ts";
 import type { ReadTrace } from "./read-trace.ts";
 
@@ -114,7 +114,7 @@ function* prepare(context: TenantContext, request: ReadRequest, trace: ReadTrace
   const { book, after, before = 0 } = request;
   checkFilter(rights, request);
   if (request.partition?.by === "tenant") throw invalid("partition", "can be by tenant only in a read across tenants");
-  if (request.aux !== undefined) checkName("label", "aux", request.aux);
+  if (request.aux !== undefined) checkAux(rights, "aux", request.aux);
   if (request.direction === "backward" && request.waitMs) throw invalid("wait", "does not go with a backward read");
   rights.require("read", book);
   if (tenant.importingAt !== undefined) throw WeftlogError.from(BEING_IMPORTED);

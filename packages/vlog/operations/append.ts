@@ -1,15 +1,13 @@
 /** An append's way from the contract to the writer: the checks that can refuse it before its body is stored. */
 
-import { hash } from "node:crypto";
 import { invariant } from "../../primitives/invariant.ts";
 import { awaited, eagerly, type Steps } from "../../primitives/maybe-promise.ts";
 import { NO_BYTES } from "../../wire/bytes.ts";
 import type { Params } from "../../wire/calls.ts";
 import { invalid, type Problem, WeftlogError } from "../../wire/errors.ts";
 import { NO_OP_FRAME } from "../../wire/frame.ts";
-import { checkName } from "../../wire/names.ts";
 import { unpackRefusals } from "../../wire/refusals.ts";
-import { type AppendRequest, PRODUCER_ID_BYTES, type Verdict } from "../../wire/requests.ts";
+import { type AppendRequest, type Verdict } from "../../wire/requests.ts";
 import { type Grant, Rights } from "../../wire/rights.ts";
 import type { ProducerRow, TenantRow } from "../index/catalog.ts";
 import { importPart } from "../index/frame-header.ts";
@@ -19,18 +17,10 @@ import { noSuchBook, overQuota } from "../index/refusals.ts";
 import { byteText, producerKey } from "../index/store/keys.ts";
 import { countProducers, quotaOf } from "../index/usage.ts";
 import type { Blame } from "../interference/meter.ts";
-import {
-  admit,
-  type Admitted,
-  type BookUse,
-  checkRecords,
-  type FrameSender,
-  leadOf,
-  ownTagAmong,
-} from "../write/admit.ts";
+import { admit, type Admitted, type BookUse, checkRecords, type FrameSender } from "../write/admit.ts";
 import type { Frame } from "../write/shard-writer.ts";
 import type { OperationContext } from "./context.ts";
-import { digestOfFrame } from "./frame-digest.ts";
+import { producerOfKey } from "./idempotency-key.ts";
 import { mayUseShard, placementVersion, requireShards, shardOfFrame } from "./placement.ts";
 import type { StorageQuota } from "./storage-quota.ts";
 
@@ -204,24 +194,6 @@ function verdictOf(
 ): Verdict {
   const { position } = context.role.index;
   return { outcome, first, time, refusals, position, placementVersion: placementVersion(context, tenant) };
-}
-
-/**
- * An idempotency key is a producer with one frame. The frame's digest tells a retry from another use of the key. Under
- * a token with tags, each tag has keys of its own, or a mismatch would show which keys others have used.
- */
-async function producerOfKey(
-  { scheduler }: OperationContext,
-  tenant: TenantRow,
-  { producer, idempotencyKey, frame }: AppendRequest,
-  { tags }: Grant,
-): Promise<FrameSender["producer"]> {
-  if (producer !== undefined) throw invalid("idempotencyKey", "cannot be combined with a producer");
-  checkName("idempotencyKey", "idempotencyKey", idempotencyKey);
-  const scope = tags === undefined ? "" : `${ownTagAmong(leadOf(frame).labels.tags, tags) ?? ""}\0`;
-  const id = hash("sha256", scope + idempotencyKey, "buffer").subarray(0, PRODUCER_ID_BYTES);
-  const digest = await scheduler.run(tenant.name, digestOfFrame(frame));
-  return { id, number: 0, digest: digest.subarray(0, PRODUCER_ID_BYTES) };
 }
 
 function senderOf(
