@@ -46,15 +46,15 @@ test("a cascade takes all descendants, also past a maker that is gone, and a pla
   expect((await admin.tenant(name).usage()).tokens).toBe(2);
 });
 
-test("no token escapes a large cascade, although its maker keeps making more", async () => {
+test("no token escapes a large cascade, although its maker makes more than a step revokes", async () => {
   const { name, tokens, names } = await newTenant();
   const root = await tokens.create({ name: "root" });
   const leaked = (await clientOf(gateway.url, root.token)).tenant(name).tokens;
-  await Promise.all(Array.from({ length: 1100 }, () => leaked.create()));
+  await Promise.all(Array.from({ length: 300 }, () => leaked.create()));
   const keepMaking = async () => {
     while ((await outcomeOf(leaked.create())) === "ok");
   };
-  await Promise.all([...Array.from({ length: 20 }, keepMaking), tokens.delete(root.id, { cascade: true })]);
+  await Promise.all([...Array.from({ length: 400 }, keepMaking), tokens.delete(root.id, { cascade: true })]);
   expect(await names()).toEqual([]);
 });
 

@@ -104,7 +104,8 @@ export class Jwts {
   private async verifyAnew(token: string): Promise<VerifiedJwt> {
     try {
       if (token.length > MAX_JWT_BYTES) throw new Error(`it is longer than ${MAX_JWT_BYTES} bytes`);
-      const jwt = await this.check(token).catch((error: unknown) => this.checkWithNewKeys(token, error));
+      const { keys } = this.keySet;
+      const jwt = await this.check(token).catch((error: unknown) => this.checkWithNewKeys(token, keys, error));
       // A copy, since a part of a string keeps the whole of it alive.
       this.verified.set(structuredClone(token), jwt);
       return jwt;
@@ -115,13 +116,13 @@ export class Jwts {
   }
 
   /** The JWT's key may be newer than those that the gateway has. */
-  private async checkWithNewKeys(token: string, error: unknown): Promise<VerifiedJwt> {
+  private async checkWithNewKeys(token: string, tried: JWTVerifyGetKey, error: unknown): Promise<VerifiedJwt> {
     const isKeyUnknown = error instanceof errors.JWKSNoMatchingKey;
     if (!isKeyUnknown && !(error instanceof errors.JWSSignatureVerificationFailed)) throw error;
-    if (await within(NEW_KEY_WAIT_MS, this.keySet.refresh(), false)) return this.check(token);
-    throw isKeyUnknown
-      ? new WeftlogError("unavailable", "the JWT's key is unknown, and the keys cannot be loaded now")
-      : error;
+    const isLoaded = await within(NEW_KEY_WAIT_MS, this.keySet.refresh(), false);
+    if (this.keySet.keys !== tried) return this.check(token);
+    if (isLoaded || !isKeyUnknown) throw error;
+    throw new WeftlogError("unavailable", "the JWT's key is unknown, and the keys cannot be loaded now");
   }
 
   private async check(token: string): Promise<VerifiedJwt> {

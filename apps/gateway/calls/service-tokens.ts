@@ -55,15 +55,22 @@ export const SERVICE_TOKEN_CALLS: CallsOf<"serviceToken"> = {
     routes: [route("DELETE", `${PATH}/:id`, REPLIES.nothing, "Revoke a service token or an admin token")],
     async forAdmin({ logs, rights: { actor } }, { id, cascade }) {
       checkName("label", "id", id);
-      const inOtherLogs = cascade ? audited({ type: "revokeDescendants", id }, actor) : undefined;
-      const finish = (): Promise<void> =>
-        tellOtherLogs(logs, `token "${id}" is revoked; repeat this until it answers not_found`, inOtherLogs);
-      await repeatToEnd(logs, 0, audited({ type: "revokeToken", id, cascade }, actor)).catch(async (error: unknown) => {
+      const outcome = `token "${id}" is revoked; repeat this until it answers not_found`;
+      const revocation: Command = { type: "revokeToken", id };
+      try {
+        if (cascade) {
+          const step = audited({ type: "revokeDescendants", id }, actor);
+          await repeatToEnd(logs, 0, step);
+          await tellOtherLogs(logs, outcome, step);
+        }
+        // A cascade has recorded the token's event.
+        await logs.first.admin("command", cascade ? revocation : audited(revocation, actor));
+      } catch (error) {
         // This may repeat a deletion that did not reach every log.
-        if (hasCode(error, "not_found")) await finish();
+        if (hasCode(error, "not_found")) await tellOtherLogs(logs, outcome);
         throw error;
-      });
-      await finish();
+      }
+      await tellOtherLogs(logs, outcome);
       return { result: {} };
     },
   },
@@ -91,13 +98,14 @@ async function create(
   return { ...infoOf(effect.token!), token };
 }
 
-async function repeatToEnd(logs: GatewayLogs, log: number, revocation: Command): Promise<void> {
-  while ((await askLog(logs, log, "command", revocation)).isUnfinished);
+async function repeatToEnd(logs: GatewayLogs, log: number, step: Command): Promise<void> {
+  for (let from: string | undefined = ""; from !== undefined;)
+    ({ from } = await askLog(logs, log, "command", { ...step, from } as Command));
 }
 
 /**
  * The first log has changed already. So a failure is `outcome_unknown`, after which no client repeats the call. A
- * `cascade` follows the copies, since from then on its token can make no more descendants.
+ * `cascade` follows the copies, which say that its token is disabled.
  */
 async function tellOtherLogs(logs: GatewayLogs, outcome: string, cascade?: Command): Promise<void> {
   if (logs.mode === "embedded") return;

@@ -48,7 +48,12 @@ export const TOKEN_CALLS: CallsOf<"token"> = {
     inTenant: (context, { id, cascade }) =>
       oneRemovalAtATime(context, ["token", id], async () => {
         await findToken(context, id);
-        while ((await commandAsCaller(context, { type: "revokeToken", id, cascade })).isUnfinished);
+        if (cascade) {
+          for (let from: string | undefined = ""; from !== undefined;)
+            ({ from } = await commandAsCaller(context, { type: "revokeDescendants", id, from }));
+          // The cascade has recorded the token's event.
+          await context.vlog.command(context.tenant.id, { type: "revokeToken", id });
+        } else await commandAsCaller(context, { type: "revokeToken", id });
         return {};
       }),
   },

@@ -57,9 +57,9 @@ function describe(command: Command, tenant: string): Described | undefined {
       ];
     }
     case "revokeToken":
-      return ["token.delete", command.id, { cascade: command.cascade }];
-    case "revokeDescendants":
       return ["token.delete", command.id];
+    case "revokeDescendants":
+      return ["token.delete", command.id, { cascade: true }];
     case "setDefaultQuota":
       return ["defaults.update", "defaults", { quota: command.quota }];
     case "confirmClock":

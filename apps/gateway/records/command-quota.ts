@@ -34,7 +34,7 @@ export async function withinAppendRates<Value>(
 /** A conditional delete is charged, since it can fail and so could be repeated for free without end. */
 function freesSpace(command: Command): boolean {
   if (command.type === "deleteBook") return command.unlessAfter === undefined;
-  return command.type === "trim" || command.type === "revokeToken";
+  return command.type === "trim" || command.type === "revokeToken" || command.type === "revokeDescendants";
 }
 
 /** The admin's other commands, such as setting quotas and retention, work on a full disk too. */

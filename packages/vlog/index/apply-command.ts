@@ -22,7 +22,6 @@ const SYSTEM_TYPES = [
   "setDefaultQuota",
   "countReads",
   "copyServiceTokens",
-  "revokeDescendants",
   "expireAudit",
 ] as const;
 
@@ -47,7 +46,8 @@ export function applyCommand(context: FoldContext, json: string): Effect {
   // Looked up first, since a deleted tenant's row has no name.
   const before = catalog.tenant(tenant);
   const effect = apply(context, command);
-  const isMade = effect.problem === undefined && effect.created !== false && !effect.isUnfinished;
+  const isMade = effect.problem === undefined && effect.created !== false;
+  // A cascade records its own events.
   if (command.audit && isMade && command.type !== "revokeDescendants")
     recordEvent(catalog, time, before ?? effect.tenant, command.audit);
   return effect;
@@ -59,9 +59,10 @@ function apply(context: FoldContext, command: Command): Effect {
   if (command.type === "openTenant") return openTenant(context, command);
   if (command.type === "closeTenant") return closeTenant(context);
   const tenant = context.catalog.tenant(context.tenant);
-  if (command.type === "addToken" || command.type === "revokeToken") {
+  if (command.type === "addToken" || command.type === "revokeToken" || command.type === "revokeDescendants") {
     if (tenant === undefined && context.tenant !== SYSTEM_TENANT) return { problem: noSuchTenant() };
-    return command.type === "addToken" ? addToken(context, command) : revokeToken(context, command);
+    if (command.type === "addToken") return addToken(context, command);
+    return command.type === "revokeToken" ? revokeToken(context, command) : revokeDescendants(context, command);
   }
   if (tenant === undefined) return { problem: noSuchTenant() };
   if (command.type === "updateTenant") return updateTenant(context, tenant, command);
@@ -86,8 +87,7 @@ function isOfSystem(command: Command): command is SystemCommand {
   return SYSTEM_TYPES.some((type) => type === command.type);
 }
 
-function applyToSystem(context: FoldContext, command: SystemCommand): Effect {
-  const { catalog, seq } = context;
+function applyToSystem({ catalog, seq }: FoldContext, command: SystemCommand): Effect {
   const { facts } = catalog;
   switch (command.type) {
     case "erase":
@@ -106,8 +106,6 @@ function applyToSystem(context: FoldContext, command: SystemCommand): Effect {
       return {};
     case "copyServiceTokens":
       return copyServiceTokens(catalog, command);
-    case "revokeDescendants":
-      return revokeDescendants(context, command);
     case "expireAudit":
       expireEvents(catalog, command.before);
       return {};

@@ -8,7 +8,7 @@ import { keyOfName, keyOfSeq } from "./store/keys.ts";
 
 const LATEST = Number.MAX_SAFE_INTEGER;
 /** One command removes at most this many events. */
-const MOST_EXPIRED = 1024;
+const MOST_EXPIRED = 256;
 const ERASED = "$erased";
 
 /** An event's place in one log's trail. Events are numbered from 1. */
@@ -58,11 +58,12 @@ export function listEvents(catalog: Catalog, { tenant, before, sinceMs = 0, limi
   return rows;
 }
 
-export function hasEventsBefore(catalog: Catalog, time: number): boolean {
-  return time > 0 && catalog.audit.first("", keyOfPlace([time, 0])) !== undefined;
+/** The time of the newest event from before this time. */
+export function lastEventBefore(catalog: Catalog, time: number): number | undefined {
+  return time > 0 ? catalog.audit.first("", keyOfPlace([time, 0]))?.[1].time : undefined;
 }
 
-/** Removes some of the events from before this time. */
+/** Removes the newest of the events from before this time. */
 export function expireEvents(catalog: Catalog, time: number): void {
   const [rows = []] = catalog.audit.slices(MOST_EXPIRED, "", keyOfPlace([time, 0]));
   for (const [key, { tenant }] of rows) {

@@ -36,9 +36,8 @@ type CommandTask =
   | { type: "trim"; book: string; through: number; tag?: string | undefined }
   /** `maker` is the id of a stored token that asks. The command fails if that has been revoked meanwhile. */
   | { type: "addToken"; token: Omit<TokenRow, "createdAt">; limit?: number; maker?: string | undefined }
-  | { type: "revokeToken"; id: string; cascade?: boolean | undefined }
-  /** Revokes only the descendants of an admin token, whose own row belongs to the first log. */
-  | { type: "revokeDescendants"; id: string }
+  | { type: "revokeToken"; id: string }
+  | { type: "revokeDescendants"; id: string; from?: string | undefined }
   | { type: "expireAudit"; before: number };
 
 export type CommandOf<Type> = Extract<Command, { type: Type }>;
@@ -53,10 +52,8 @@ export interface Effect {
   token?: TokenRow;
   floor?: number;
   seq?: number;
-  /** Set if a deletion has more hidden books to go. The next `deleteBook` passes it as its `from`. */
+  /** Set if a deletion has more hidden books to go, or a cascade more tokens. The next command passes it as its `from`. */
   from?: string;
-  /** A cascade has more tokens to revoke, so the command must be repeated. */
-  isUnfinished?: boolean;
 }
 
 /** The fields that each command must have, with their `typeof`. */
@@ -98,6 +95,8 @@ export function parseCommand(json: string): Command | undefined {
     if (command.type === "addToken" && !fitsKey(command.token.id, MAX_NAME_BYTES)) return undefined;
     if (command.type === "addToken" && !fitsKey(command.maker ?? "none", MAX_NAME_BYTES)) return undefined;
     if (command.type === "copyServiceTokens" && !command.tokens.every(({ id }) => fitsKey(id, MAX_NAME_BYTES)))
+      return undefined;
+    if (command.type === "revokeDescendants" && !fitsKey(command.from || "none", MAX_HIDDEN_NAME_BYTES))
       return undefined;
     if (command.type === "expireAudit" && !(Number.isSafeInteger(command.before) && command.before > 0))
       return undefined;

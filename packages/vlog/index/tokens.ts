@@ -12,7 +12,9 @@ import { idOfKey, keyOfId, keyOfName, nameOfKey } from "./store/keys.ts";
 import { addUsage, usageOf } from "./usage.ts";
 
 /** One command revokes at most this many descendants. Verdicts depend on this number. */
-const MOST_DESCENDANTS = 512;
+const MOST_DESCENDANTS = 128;
+/** The hash of a token whose cascade has begun. No secret matches it. */
+const DISABLED = "";
 const TOO_DEEP: Problem = {
   code: "too_large",
   message: `a token can descend from at most ${MAX_TOKEN_ANCESTORS} that still exist; revoke some, or make it with an earlier one`,
@@ -24,9 +26,10 @@ export function addToken(context: FoldContext, command: CommandOf<"addToken">): 
   const { catalog, tenant, time } = context;
   const { token: given, limit = Infinity, maker } = command;
   const find = (id: string): TokenRow | undefined => catalog.token(tenant, id) ?? catalog.token(SYSTEM_TENANT, id);
-  // Otherwise a token could slip a new one past the cascade that revokes it.
-  if (maker !== undefined && find(maker) === undefined) return { problem: unauthenticated().toProblem() };
-  const ancestors = maker === undefined ? undefined : [maker, ...(find(maker)!.ancestors ?? []).filter(find)];
+  const ancestors = maker === undefined ? undefined : [maker, ...(find(maker)?.ancestors ?? []).filter(find)];
+  // Otherwise a leaked token could make new ones faster than a cascade revokes them.
+  if (ancestors?.some((id) => (find(id)?.hash ?? DISABLED) === DISABLED))
+    return { problem: unauthenticated().toProblem() };
   if (ancestors !== undefined && ancestors.length > MAX_TOKEN_ANCESTORS) return { problem: TOO_DEEP };
   if (usageOf(catalog, tenant).tokens >= limit) return { problem: overQuota("tokens", limit) };
   // A repeated command replaces the token that the first one added.
@@ -37,24 +40,31 @@ export function addToken(context: FoldContext, command: CommandOf<"addToken">): 
   return { token };
 }
 
-/** In a cascade the token itself goes last, so that one which is cut short can be repeated. */
-export function revokeToken(context: FoldContext, command: CommandOf<"revokeToken">): Effect {
-  const { catalog, tenant } = context;
-  if (catalog.token(tenant, command.id) === undefined) return { problem: noSuchToken(command.id) };
-  if (command.cascade && revokeDescendants(context, command).isUnfinished) return { isUnfinished: true };
-  remove(context, tenant, command.id);
+export function revokeToken(context: FoldContext, { id }: CommandOf<"revokeToken">): Effect {
+  if (context.catalog.token(context.tenant, id) === undefined) return { problem: noSuchToken(id) };
+  remove(context, context.tenant, id);
   return {};
 }
 
-/** An admin token's descendants are in many tenants. Each gets an event in its own tenant's trail. */
-export function revokeDescendants(
-  context: FoldContext,
-  { id: ancestor, audit }: CommandOf<"revokeToken" | "revokeDescendants">,
-): Effect {
+/**
+ * One step of a cascade. The first disables the token, whose row stays, so that a cascade which is cut short can be
+ * repeated. An admin token's descendants are in many tenants, and each gets an event in its own tenant's trail.
+ */
+export function revokeDescendants(context: FoldContext, command: CommandOf<"revokeDescendants">): Effect {
   const { catalog, time } = context;
+  const { id: ancestor, from = "", audit } = command;
+  const root = catalog.token(context.tenant, ancestor);
+  if (root === undefined) return { problem: noSuchToken(ancestor) };
+  if (root.hash !== DISABLED) {
+    setToken(catalog, context.tenant, { ...root, hash: DISABLED }, true);
+    count(context, context.tenant, 0);
+    if (audit) recordEvent(catalog, time, catalog.tenant(context.tenant), audit);
+  }
   const scope = scopeOf(ancestor);
   const found: [tenant: number, id: string][] = [];
-  catalog.tokensByAncestor.scan(scope, "", (key) => {
+  let next = "";
+  catalog.tokensByAncestor.scan(scope, scope + from, (key) => {
+    next = key.slice(scope.length);
     const tenant = idOfKey(key, scope.length);
     // Each gateway purges a deleted tenant's rows when it likes, so they must not count.
     if (tenant === SYSTEM_TENANT || catalog.tenant(tenant))
@@ -66,7 +76,7 @@ export function revokeDescendants(
     context.touch(tenant);
     if (audit) recordEvent(catalog, time, catalog.tenant(tenant), { ...audit, target: id, details: { ancestor } });
   }
-  return found.length === MOST_DESCENDANTS ? { isUnfinished: true } : {};
+  return found.length === MOST_DESCENDANTS ? { from: next } : {};
 }
 
 /**
@@ -99,6 +109,7 @@ function remove(context: FoldContext, tenant: number, id: string): void {
   count(context, tenant, -1);
 }
 
+/** Notes a change to the tenant's tokens, which adds this many. */
 function count({ catalog, seq }: FoldContext, tenant: number, tokens: number): void {
   addUsage(catalog, tenant, { tokens });
   if (tenant === SYSTEM_TENANT) catalog.facts.serviceTokensAt = seq;

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import type { Task } from "../../log/task.ts";
-import { hasEventsBefore } from "../index/audit.ts";
+import { lastEventBefore } from "../index/audit.ts";
 import { type BookRow, type Leap, type ReviewRow, SYSTEM_TENANT } from "../index/catalog.ts";
 import type { Command } from "../index/commands.ts";
 import {
@@ -17,6 +17,7 @@ import { commandPart } from "../index/frame-header.ts";
 import { TenantTimeline } from "../index/imported-seqs.ts";
 import type { Posting } from "../index/postings/posting.ts";
 import { idOfKey, keyOfId, nameOfKey, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
+import { AuditExpiry } from "./audit-expiry.ts";
 import { askLeader, type JanitorContext } from "./context.ts";
 import { endSlice } from "./slices.ts";
 
@@ -25,7 +26,6 @@ const SLICE_POSTINGS = 16_384;
 /** When a tenant's default changes, a round reviews this many of its books, and then goes on to other tenants. */
 const BOOKS_A_ROUND = 2048;
 const MOST_UNANSWERED = 512;
-const AUDIT_COMMANDS_A_ROUND = 16;
 /** After a round the loop rests this many times as long as the reviews took, which bounds their share of the CPU. */
 const REST_FACTOR = 4;
 const MAX_REST_MS = 10_000;
@@ -54,10 +54,12 @@ export class RetentionSweeper {
   private seen: { time: number; atMs: number } | undefined;
   private warnedOf: number = 0;
   private unanswered: number = 0;
+  private readonly auditExpiry: AuditExpiry;
 
   constructor(context: JanitorContext, isJanitor: () => boolean) {
     this.context = context;
     this.isJanitor = isJanitor;
+    this.auditExpiry = new AuditExpiry(context);
   }
 
   *run(): Task {
@@ -72,7 +74,7 @@ export class RetentionSweeper {
       if (!this.isJanitor() || this.seen === undefined) continue;
       yield* this.trimDueBooks();
       yield* this.revokeExpiredTokens();
-      yield* this.expireAudit();
+      yield* this.auditExpiry.sweep(this.logTime);
       yield* tasks.until(() => this.unanswered === 0);
     }
   }
@@ -97,7 +99,7 @@ export class RetentionSweeper {
     const { catalog, state } = index;
     if (catalog.facts.usesRetention || catalog.tokensByExpiry.first() !== undefined) return true;
     const isLongIdle = host.wallMs() - state.time > KEEP_TIME_MS;
-    return hasEventsBefore(catalog, Math.floor(host.wallMs() - (isLongIdle ? 0 : auditRetentionMs)));
+    return lastEventBefore(catalog, Math.floor(host.wallMs() - (isLongIdle ? 0 : auditRetentionMs))) !== undefined;
   }
 
   /** Does the pending reviews. Returns false if some of a tenant's books are left for the next round. */
@@ -212,18 +214,6 @@ export class RetentionSweeper {
         else yield* this.submit(tenant, { type: "revokeToken", id: nameOfKey(key.slice(TIME_BYTES + 4)) });
       }
       yield* endSlice(this.context);
-    }
-  }
-
-  /** Like a revocation, this needs both clocks to agree. No leap of the clock ages an event until it is confirmed. */
-  private *expireAudit(): Task {
-    const { host, index, tasks, auditRetentionMs } = this.context;
-    const { catalog } = index;
-    const now = Math.min(host.wallMs(), withoutLeaps(this.logTime, catalog.facts.leaps));
-    const before = Math.floor(now - auditRetentionMs);
-    for (let left = AUDIT_COMMANDS_A_ROUND; left > 0 && hasEventsBefore(catalog, before); left--) {
-      yield* this.submit(SYSTEM_TENANT, { type: "expireAudit", before });
-      yield* tasks.until(() => this.unanswered === 0);
     }
   }
 
