@@ -97,6 +97,8 @@ interface Lookups {
   /** Service tokens and named admin tokens belong to `SYSTEM_TENANT`. The first log has them, and the others copies. */
   token(tenant: number, id: string): TokenRow | undefined;
   serviceTokens(): TokenRow[];
+  /** Whether any token descends from this one, which may be gone. For `SYSTEM_TENANT`, in any tenant. */
+  hasDescendants(tenant: number, id: string): boolean;
   book(tenant: number, name: string): BookRow | undefined;
   /** With `tags`, its `last` is that of the records which carry one of them. */
   bookInfo(tenant: number, book: BookRow, tags?: string[]): BookInfo;

@@ -10,6 +10,7 @@ import type { VirtualLogs } from "./contract.ts";
 import { listEvents } from "./index/audit.ts";
 import { type BookRow, LOG_READERS } from "./index/catalog.ts";
 import { keyOfName, streamKey } from "./index/store/keys.ts";
+import { hasDescendants } from "./index/tokens.ts";
 import { countProducers, quotaOf, usageOf } from "./index/usage.ts";
 import { findTenants, readAcross, readChanges } from "./operations/across-tenants.ts";
 import { append, importRecords, tryAppend } from "./operations/append.ts";
@@ -107,6 +108,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     tenant: (id) => catalog.tenant(id),
     quota: (tenant) => quotaOf(catalog, tenant),
     token: (tenant, id) => catalog.token(tenant, id),
+    hasDescendants: (tenant, id) => hasDescendants(catalog, tenant, id),
     serviceTokens: () => catalog.serviceTokens(),
     // A deleted tenant's books keep their rows until a purge.
     book: (tenant, name) => catalog.tenant(tenant) && catalog.book(tenant, name),

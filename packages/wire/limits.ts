@@ -46,7 +46,7 @@ export const DEFAULT_TOKENS: number = 100_000;
 /** For a token's `books`, and for its `tags`. The limit in bytes is for the two lists together. */
 export const MAX_GRANTED_NAMES: number = 100;
 export const MAX_GRANTED_BYTES: number = 4 * KIB;
-/** How many tokens that still exist a token may descend from. The index lists it under each of them. */
+/** The index lists a token under this many of those that it descends from, which include all that still exist. */
 export const MAX_TOKEN_ANCESTORS: number = 16;
 export const MAX_JWT_BYTES: number = 12 * KIB;
 /** Service tokens and named admin tokens together. One command copies them all to a log. */

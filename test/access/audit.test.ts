@@ -30,6 +30,7 @@ test("each change leaves one event, with no secret or data, and what changes not
   await shop.create();
   await shop.create();
   await shop.update({ quota: { books: 9 } });
+  await shop.update({});
   await admin.updateDefaults({ quota: { tags: 99 } });
   const made = await shop.tokens.create({ name: "app" });
   const narrow = await shop.tokens.create({ tags: ["private"] });
@@ -93,6 +94,7 @@ test("each change leaves one event, with no secret or data, and what changes not
   const events = await all(admin.audit());
   const update = events.find(({ action }) => action === "tenant.update")!;
   expect(update).toMatchObject({ actor: { id: named.id, name: "ops" }, details: { quota: { books: 9 } } });
+  expect(events.findLast(({ action }) => action === "group.rewind")!.details).toEqual({ cursor: last });
   expect(Math.abs(Date.parse(update.time) - startMs)).toBeLessThan(600_000);
   expect(JSON.stringify(events)).not.toMatch(/private|[0-9a-f]{32}|eyJ/);
 

@@ -81,6 +81,7 @@ describe("with keys in a file", () => {
     ["no audience", /"aud"/, () => issuer.sign(claim, { aud: undefined })],
     ["no expiry", /"exp"/, () => issuer.sign(claim, { exp: undefined })],
     ["an expiry that has just passed", /expired/, () => issuer.sign(claim, { exp: inSeconds(-0.001) })],
+    ["an expiry in milliseconds", /seconds/, () => issuer.sign(claim, { exp: Date.now() })],
     ["a start in the future", /"nbf"/, () => issuer.sign(claim, { nbf: inSeconds(3000) })],
     ["no claim", /no "weftlog" claim/, () => issuer.sign(undefined)],
     ["a claim to be the admin", /admin/, () => withClaim({ admin: true })],
@@ -190,6 +191,8 @@ test.concurrent("a key server that is slow or down holds up only the JWTs whose 
   await until("the new key", async () => (await append(unknown[0]!)).status === 200);
   server.stop();
   expectProblem(await append(await issuer.sign(claim, {}, await newSigningKey())), "unavailable");
+  const nameless = { ...(await newSigningKey()), jwk: { alg: "ES256" } };
+  expectProblem(await append(await issuer.sign(claim, {}, nameless)), "unavailable");
   await othersWork();
   expect(gateway.logLines.join("")).toContain("the JWT keys cannot be loaded");
 });

@@ -1,3 +1,4 @@
+import { firstValueFrom } from "rxjs";
 import { beforeAll, expect, test } from "vitest";
 import type { Client } from "../../packages/sdk/index.ts";
 import { functions } from "../../packages/sdk/libraries/functions/index.ts";
@@ -122,6 +123,27 @@ test.concurrent("a function that fails for a while is an outage, even past the t
   expect(await outcomeOf(clientOf(gateway.url, token))).toBe("unavailable");
   state.isDown = false;
   expect(await outcomeOf(appending)).toBe("ok");
+});
+
+test.concurrent("a function that gives its cached token a little past the expiry ends nothing", async () => {
+  const { name, append, records } = await gateway.tenant();
+  const jwts = shortJwts(name);
+  const client = await until("a JWT that lasts", async () => {
+    const cached = await jwts.token();
+    let lateAnswers = 0;
+    const token = async () => {
+      const hasExpired = (await gateway.ask("GET", records, { token: cached })).status === 401;
+      return hasExpired && ++lateAnswers > 2 ? issuer.sign({ tenant: name, scopes: SCOPES }) : cached;
+    };
+    return clientOf(gateway.url, token).then(
+      (made) => Object.assign(made, { isPast: () => lateAnswers > 2 }),
+      () => undefined,
+    );
+  });
+  const next = firstValueFrom(client.tenant(name).book("orders").observe());
+  await Promise.race([next, until("the new token", client.isPast)]);
+  await append({ data: 1 });
+  expect(await next).toMatchObject({ data: 1 });
 });
 
 test("a stale token is replaced once, and a second refusal is final", async () => {

@@ -67,6 +67,36 @@ test("a chain of living tokens has a limit, which tokens that replace themselves
   expect((await makeAs(chain.at(-1)!, "next")).status).toBe(201);
 });
 
+test("a leaked token cannot escape its cascade by replacing itself, however often", async () => {
+  const { name, tokens, makeAs, names } = await newTenant();
+  const leaked = await tokens.create();
+  for (let round = 0, token = leaked; round < 2 * MAX_TOKEN_ANCESTORS; round++) {
+    const next = (await makeAs(token, "heir")).body;
+    await tokens.delete(token.id);
+    token = next;
+  }
+  const narrow = await tokens.create({ name: "narrow", scopes: ["manage"] });
+  const asNarrow = (await clientOf(gateway.url, narrow.token)).tenant(name).tokens;
+  expect(await outcomeOf(asNarrow.delete(leaked.id, { cascade: true }))).toBe("not_found");
+  await tokens.delete(leaked.id, { cascade: true });
+  expect([await names(), (await admin.tenant(name).usage()).tokens]).toEqual([["narrow"], 1]);
+  expect(await outcomeOf(tokens.delete(leaked.id, { cascade: true }))).toBe("not_found");
+});
+
+test("a tenant's cascade from an admin token stays in that tenant, and the admin's works once that token is gone", async () => {
+  const [own, other] = [await newTenant(), await newTenant()];
+  const ops = await admin.tokens.create({ name: "ops", admin: true });
+  for (const { makeAs } of [own, other]) await makeAs(ops, "by ops");
+  const asTenant = (await clientOf(gateway.url, (await own.tokens.create({ name: "own" })).token)).tenant(own.name);
+  await asTenant.tokens.delete(ops.id, { cascade: true });
+  expect((await own.makeAs(ops, "later")).status).toBe(201);
+  expect([await own.names(), await other.names()]).toEqual([["later", "own"], ["by ops"]]);
+  await admin.tokens.delete(ops.id);
+  await admin.tokens.delete(ops.id, { cascade: true });
+  expect([await own.names(), await other.names()]).toEqual([["own"], []]);
+  expect(await outcomeOf(admin.tokens.delete(ops.id, { cascade: true }))).toBe("not_found");
+});
+
 test("named admin tokens overlap, and one is revoked with what it made in every tenant", async () => {
   const expiresAt = new Date(Date.now() + 3_600_000).toISOString();
   const [old, next] = [

@@ -71,6 +71,7 @@ function tokensOf(client: Client, { tenant, service, admin }: Options): Tokens |
 
 async function create(client: Client, options: Options): Promise<CommandOutput> {
   const { admin, name, tenantPrefix, scope, bookPrefix, book: books, tag: tags, expires, json } = options;
+  if (admin && name === undefined) throw new UsageError("give an admin token a --name, which the audit trail shows.");
   const settings = {
     name,
     scopes: scope && [...new Set(scope)],

@@ -1,5 +1,12 @@
 /** Verifies the application's own JWTs. A JWT carries its grant, so nothing about it is stored. */
-import { errors, type JWTPayload, jwtVerify, type JWTVerifyGetKey, type JWTVerifyOptions } from "jose";
+import {
+  decodeProtectedHeader,
+  errors,
+  type JWTPayload,
+  jwtVerify,
+  type JWTVerifyGetKey,
+  type JWTVerifyOptions,
+} from "jose";
 import { LRUCache } from "lru-cache";
 import type { Logger } from "../../../packages/log/runtime/driver.ts";
 import { within } from "../../../packages/primitives/abort.ts";
@@ -121,7 +128,8 @@ export class Jwts {
     if (!isKeyUnknown && !(error instanceof errors.JWSSignatureVerificationFailed)) throw error;
     const isLoaded = await within(NEW_KEY_WAIT_MS, this.keySet.refresh(), false);
     if (this.keySet.keys !== tried) return this.check(token);
-    if (isLoaded || !isKeyUnknown) throw error;
+    // With no `kid`, a new key looks the same as a bad signature.
+    if (isLoaded || (!isKeyUnknown && decodeProtectedHeader(token).kid !== undefined)) throw error;
     throw new WeftlogError("unavailable", "the JWT's key is unknown, and the keys cannot be loaded now");
   }
 
@@ -161,7 +169,8 @@ function claimOf({ weftlog, exp, sub }: JWTPayload): Omit<VerifiedJwt, "keys"> {
   if (access.bookPrefix === "") throw invalid("bookPrefix", "must not be empty; leave it out for no limit");
   if (sub !== undefined) checkName("label", "sub", sub);
   const actor = sub === undefined ? { id: "jwt" } : { id: `jwt:${sub}`, name: sub };
-  const grant = { ...grantOf(access, Rights.ADMIN.grant), ...actor, expiresAt: Math.min(1000 * exp!, LAST_DATE_MS) };
+  const grant = { ...grantOf(access, Rights.ADMIN.grant), ...actor, expiresAt: 1000 * exp! };
+  if (grant.expiresAt > LAST_DATE_MS) throw invalid("exp", "must be in seconds since 1970, not milliseconds");
   if (hasExpired(grant)) throw new Error(EXPIRED);
   return { tenant, grant };
 }

@@ -2,7 +2,7 @@ import { andThen, type MaybePromise } from "../../../packages/primitives/maybe-p
 import { type BookRow, noSuchTenant, type TenantRow, type VirtualLogs } from "../../../packages/vlog/contract.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { noSuchBook } from "../../../packages/wire/refusals.ts";
-import { forbidden, Rights, unauthenticated } from "../../../packages/wire/rights.ts";
+import { forbidden, Rights } from "../../../packages/wire/rights.ts";
 import type { CallOptions } from "../contract/service.ts";
 import type { Principal } from "../log/log-service.ts";
 import { findFresh, type OpenLog } from "../log/open-log.ts";
@@ -28,7 +28,9 @@ export function authorize(log: OpenLog, principal: Principal, name: string): May
   return andThen(resolvePrincipal(log, principal), (context) => {
     if (context === undefined) {
       if ("grant" in principal)
-        throw hasExpired(principal.grant) ? unauthenticated() : WeftlogError.from(noSuchTenant(name));
+        throw hasExpired(principal.grant)
+          ? new WeftlogError("unauthenticated", "the JWT has expired")
+          : WeftlogError.from(noSuchTenant(name));
       const isKnown = "tenant" in principal && rowOfToken(log.vlog, principal.token);
       throw isKnown ? WeftlogError.from(noSuchTenant(name)) : unknownToken(log.vlog, principal.token);
     }

@@ -59,6 +59,7 @@ export const SERVICE_TOKEN_CALLS: CallsOf<"serviceToken"> = {
       const revocation: Command = { type: "revokeToken", id };
       try {
         if (cascade) {
+          await requireTrace(logs, id);
           const step = audited({ type: "revokeDescendants", id }, actor);
           await repeatToEnd(logs, 0, step);
           await tellOtherLogs(logs, outcome, step);
@@ -96,6 +97,13 @@ async function create(
     });
   await tellOtherLogs(logs, `token "${id}" was made, but its secret is withheld; delete it, and make another`);
   return { ...infoOf(effect.token!), token };
+}
+
+/** The token may be gone while its descendants remain, in any log. The first log is asked first, and usually has its row. */
+async function requireTrace(logs: GatewayLogs, id: string): Promise<void> {
+  await logs.refresh();
+  for (const log of logs.names.keys()) if (await askLog(logs, log, "hasTraceOfToken", id)) return;
+  throw WeftlogError.from(noSuchToken(id));
 }
 
 async function repeatToEnd(logs: GatewayLogs, log: number, step: Command): Promise<void> {

@@ -1,6 +1,6 @@
 import { type Command, noSuchToken, type TokenRow } from "../../../packages/vlog/contract.ts";
 import type { Params, Result, ServiceTokenInfo } from "../../../packages/wire/calls.ts";
-import { WeftlogError } from "../../../packages/wire/errors.ts";
+import { hasCode, WeftlogError } from "../../../packages/wire/errors.ts";
 import { DEFAULT_TOKENS } from "../../../packages/wire/limits.ts";
 import { checkName } from "../../../packages/wire/names.ts";
 import { forbidden, Rights } from "../../../packages/wire/rights.ts";
@@ -46,18 +46,29 @@ export const TOKEN_CALLS: CallsOf<"token"> = {
     needs: may("manage"),
     routes: [route("DELETE", `${TOKENS_PATH}/:id`, REPLIES.nothing, "Revoke a token")],
     inTenant: (context, { id, cascade }) =>
-      oneRemovalAtATime(context, ["token", id], async () => {
-        await findToken(context, id);
-        if (cascade) {
-          for (let from: string | undefined = ""; from !== undefined;)
-            ({ from } = await commandAsCaller(context, { type: "revokeDescendants", id, from }));
-          // The cascade has recorded the token's event.
-          await context.vlog.command(context.tenant.id, { type: "revokeToken", id });
-        } else await commandAsCaller(context, { type: "revokeToken", id });
-        return {};
-      }),
+      oneRemovalAtATime(context, ["token", id], () => (cascade ? revokeInCascade : revoke)(context, id)).then(
+        () => ({}),
+      ),
   },
 };
+
+async function revoke(context: TenantContext, id: string): Promise<void> {
+  await findToken(context, id);
+  await commandAsCaller(context, { type: "revokeToken", id });
+}
+
+async function revokeInCascade(context: TenantContext, id: string): Promise<void> {
+  const { vlog, tenant, rights } = context;
+  await findToken(context, id).catch((error: unknown) => {
+    // A leaked token may have replaced itself. Its limits are gone with it, so the caller must have none.
+    const isGone = hasCode(error, "not_found") && rights.covers(Rights.ADMIN.grant);
+    if (!isGone || !vlog.hasDescendants(tenant.id, id)) throw error;
+  });
+  for (let from: string | undefined = ""; from !== undefined;)
+    ({ from } = await commandAsCaller(context, { type: "revokeDescendants", id, from }));
+  // The cascade has recorded the token's event.
+  await vlog.command(tenant.id, { type: "revokeToken", id });
+}
 
 async function createToken(context: TenantContext, params: Params<"token.create">): Promise<Result<"token.create">> {
   const { vlog, tenant, rights } = context;

@@ -46,6 +46,11 @@ const QUERIES = {
     await serving(vlog, true);
     return { tokens: vlog.serviceTokens(), changedAt: vlog.logSettings().serviceTokensAt ?? 0, readAt: vlog.position };
   },
+  /** Whether a cascade from this id of a service or admin token has anything to revoke here. */
+  async hasTraceOfToken({ vlog }: OpenLog, id: string): Promise<boolean> {
+    await serving(vlog, true);
+    return vlog.token(SYSTEM_TENANT, id) !== undefined || vlog.hasDescendants(SYSTEM_TENANT, id);
+  },
   /** Each log has a copy, since verdicts depend on it. */
   async defaultQuota({ vlog }: OpenLog): Promise<Quota> {
     await serving(vlog, true);

@@ -9,7 +9,9 @@ type Described = [action: AuditNote["action"], target: string, details?: object]
 /** The command, with its audit note if it has one. `tenant` is the name of the tenant that it is given in. */
 export function audited(command: Command, actor: Actor, tenant: string = ""): Command {
   const described = describe(command, tenant);
-  return described === undefined ? command : { ...command, audit: noteOf(actor, ...described) };
+  const audit = described && noteOf(actor, ...described);
+  const isEmptyUpdate = "changes" in command && audit?.details === undefined;
+  return audit === undefined || isEmptyUpdate ? command : { ...command, audit };
 }
 
 export function noteOf(actor: Actor, ...[action, target, details = {}]: Described): AuditNote {

@@ -82,6 +82,7 @@ export class GatewayConnection {
 
   close(): void {
     this.closed.abort();
+    this.tokens.close();
     for (const link of [this.link, ...this.retiring]) link?.close(CLOSED.message);
     this.refuseQueued(CLOSED);
   }
@@ -106,6 +107,7 @@ export class GatewayConnection {
       const problem = await this.dialEach(token);
       if (problem?.code !== "unauthenticated") return problem;
       tokens.refused(token);
+      if (tokens.hasJustExpired(token) && triesLeft === 1) return { ...problem, code: "unavailable" };
       if (--triesLeft === 0) return problem;
     }
   }

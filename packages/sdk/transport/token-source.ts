@@ -1,9 +1,11 @@
-import { pause, within } from "../../primitives/abort.ts";
+import { abortable, pause } from "../../primitives/abort.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import { MAX_TIMER_MS, now } from "../internal/clock.ts";
 
 /** A token is renewed once a third of its time is left, or this much if that is less. */
 const MOST_EARLY_MS = 60_000;
+/** A function that caches by a clock which is slightly slow gives an expired token for a moment. */
+const EXPIRY_GRACE_MS = 5000;
 const MIN_RENEWAL_PAUSE_MS = 100;
 
 /** A token, or a function that gives a current one. It is asked again before the token expires, and after a refusal. */
@@ -14,7 +16,11 @@ export class TokenSource {
   private readonly option: TokenOption;
   private readonly timeoutMs: number;
   private readonly warn: (warning: WeftlogError) => void;
+  private readonly closed: AbortController = new AbortController();
   private token: string | undefined;
+  private expiry: { token: string; atMs: number } | undefined;
+  /** Whether the function's last call worked. The first failure after that is a warning. */
+  private isWorking: boolean = false;
   private asking: Promise<string> | undefined;
 
   constructor(option: TokenOption, timeoutMs: number, warn: (warning: WeftlogError) => void) {
@@ -39,17 +45,29 @@ export class TokenSource {
     if (this.token === token) this.token = undefined;
   }
 
+  /** Whether this token has only just expired, so that the function may soon give another. */
+  hasJustExpired(token: string): boolean {
+    const sinceMs = this.expiry?.token === token ? now() - this.expiry.atMs : Infinity;
+    // The expiry reached the client late, by the time of one message.
+    return sinceMs > -EXPIRY_GRACE_MS / 5 && sinceMs < EXPIRY_GRACE_MS;
+  }
+
+  close(): void {
+    this.closed.abort();
+  }
+
   /**
    * Resolves once there is a token to replace this one, which expires in `leftMs`. While the function fails or gives
    * the same token, it is asked again at ever shorter intervals. Resolves with false if the time runs out first.
    */
   async renew(token: string, leftMs: number, signal: AbortSignal): Promise<boolean> {
     const endMs = now() + leftMs;
+    this.expiry = { token, atMs: endMs };
     const dueMs = endMs - Math.min(leftMs / 3, MOST_EARLY_MS);
     while (dueMs - now() > MAX_TIMER_MS) await pause(MAX_TIMER_MS, signal);
     for (let restMs = dueMs - now(); now() + restMs < endMs;) {
       await pause(restMs, signal);
-      const next = await this.ask().catch((error: unknown) => queueMicrotask(() => this.warn(error as WeftlogError)));
+      const next = await this.ask().catch(() => undefined);
       if (next !== undefined && next !== token) return true;
       restMs = Math.max((endMs - now()) / 3, MIN_RENEWAL_PAUSE_MS);
     }
@@ -62,15 +80,26 @@ export class TokenSource {
 
   /** A function that fails counts as an outage, so requests wait and are retried as they are in any other. */
   private async call(): Promise<string> {
-    const { option, timeoutMs } = this;
+    const { option, timeoutMs, closed } = this;
     if (typeof option === "string") return (this.token = option);
-    const late = new WeftlogError("unavailable", `the token function gave no token within ${timeoutMs} ms`);
-    const token: unknown = await within(timeoutMs, (async () => option())(), late).catch((cause: unknown) => {
-      const reason = cause instanceof Error ? cause.message : String(cause);
-      throw new WeftlogError("unavailable", `the token function failed: ${reason}`, {}, { cause });
-    });
-    if (token === late) throw late;
-    if (typeof token !== "string" || token === "") throw invalid("token", "must give a string that is not empty");
-    return (this.token = token);
+    try {
+      const token = await abortable<unknown>(closed.signal, (resolve, reject) => {
+        const timer = setTimeout(() => reject(new Error(`it gave no token within ${timeoutMs} ms`)), timeoutMs);
+        void (async () => option())()
+          .then(resolve, reject)
+          .finally(() => clearTimeout(timer));
+        return () => clearTimeout(timer);
+      }).catch((cause: unknown) => {
+        const reason = cause instanceof Error ? cause.message : String(cause);
+        throw new WeftlogError("unavailable", `the token function failed: ${reason}`, {}, { cause });
+      });
+      if (typeof token !== "string" || token === "") throw invalid("token", "must give a string that is not empty");
+      this.isWorking = true;
+      return (this.token = token);
+    } catch (error) {
+      if (this.isWorking && !closed.signal.aborted) queueMicrotask(() => this.warn(error as WeftlogError));
+      this.isWorking = false;
+      throw error;
+    }
   }
 }

@@ -78,7 +78,7 @@ export interface TokenRow extends Grant {
   hash: string;
   createdAt: number;
   createdBy?: Actor | undefined;
-  /** The ids of the token that made it, of that one's maker, and so on, as far as they existed at the time. */
+  /** The ids of the token that made it, of that one's maker, and so on. A long chain lacks some that are gone. */
   ancestors?: string[] | undefined;
 }
 

@@ -26,15 +26,20 @@ export function addToken(context: FoldContext, command: CommandOf<"addToken">): 
   const { catalog, tenant, time } = context;
   const { token: given, limit = Infinity, maker } = command;
   const find = (id: string): TokenRow | undefined => catalog.token(tenant, id) ?? catalog.token(SYSTEM_TENANT, id);
-  const ancestors = maker === undefined ? undefined : [maker, ...(find(maker)?.ancestors ?? []).filter(find)];
+  const ancestors = maker === undefined ? [] : [maker, ...(find(maker)?.ancestors ?? [])];
   // Otherwise a leaked token could make new ones faster than a cascade revokes them.
-  if (ancestors?.some((id) => (find(id)?.hash ?? DISABLED) === DISABLED))
-    return { problem: unauthenticated().toProblem() };
-  if (ancestors !== undefined && ancestors.length > MAX_TOKEN_ANCESTORS) return { problem: TOO_DEEP };
+  const isRevoked = maker !== undefined && (!find(maker) || ancestors.some((id) => find(id)?.hash === DISABLED));
+  if (isRevoked) return { problem: unauthenticated().toProblem() };
+  if (ancestors.length > MAX_TOKEN_ANCESTORS) {
+    // The nearest goes, so that a leaked token cannot push its own id out by replacing itself again and again.
+    const gone = ancestors.findIndex((id) => !find(id));
+    if (gone < 0) return { problem: TOO_DEEP };
+    ancestors.splice(gone, 1);
+  }
   if (usageOf(catalog, tenant).tokens >= limit) return { problem: overQuota("tokens", limit) };
   // A repeated command replaces the token that the first one added.
   remove(context, tenant, given.id);
-  const token = { ...given, createdAt: time, ...(ancestors && { ancestors }) };
+  const token = { ...given, createdAt: time, ...(maker && { ancestors }) };
   setToken(catalog, tenant, token, true);
   count(context, tenant, 1);
   return { token };
@@ -47,23 +52,22 @@ export function revokeToken(context: FoldContext, { id }: CommandOf<"revokeToken
 }
 
 /**
- * One step of a cascade. The first disables the token, whose row stays, so that a cascade which is cut short can be
- * repeated. An admin token's descendants are in many tenants, and each gets an event in its own tenant's trail.
+ * One step of a cascade. The first disables the token, and gives it a row if it is gone. That row stays to the end, so
+ * that a cascade which is cut short can be repeated. Each descendant gets an event in its own tenant's trail.
  */
 export function revokeDescendants(context: FoldContext, command: CommandOf<"revokeDescendants">): Effect {
   const { catalog, time } = context;
   const { id: ancestor, from = "", audit } = command;
   const root = catalog.token(context.tenant, ancestor);
-  if (root === undefined) return { problem: noSuchToken(ancestor) };
-  if (root.hash !== DISABLED) {
-    setToken(catalog, context.tenant, { ...root, hash: DISABLED }, true);
-    count(context, context.tenant, 0);
+  if (root?.hash !== DISABLED) {
+    setToken(catalog, context.tenant, { id: ancestor, scopes: [], createdAt: time, ...root, hash: DISABLED }, true);
+    count(context, context.tenant, root ? 0 : 1);
     if (audit) recordEvent(catalog, time, catalog.tenant(context.tenant), audit);
   }
   const scope = scopeOf(ancestor);
   const found: [tenant: number, id: string][] = [];
   let next = "";
-  catalog.tokensByAncestor.scan(scope, scope + from, (key) => {
+  catalog.tokensByAncestor.scan(descendantsKey(context.tenant, ancestor), scope + from, (key) => {
     next = key.slice(scope.length);
     const tenant = idOfKey(key, scope.length);
     // Each gateway purges a deleted tenant's rows when it likes, so they must not count.
@@ -113,6 +117,15 @@ function remove(context: FoldContext, tenant: number, id: string): void {
 function count({ catalog, seq }: FoldContext, tenant: number, tokens: number): void {
   addUsage(catalog, tenant, { tokens });
   if (tenant === SYSTEM_TENANT) catalog.facts.serviceTokensAt = seq;
+}
+
+export function hasDescendants(catalog: Catalog, tenant: number, id: string): boolean {
+  return catalog.tokensByAncestor.first(descendantsKey(tenant, id)) !== undefined;
+}
+
+/** Only a cascade of the system's reaches other tenants. */
+function descendantsKey(tenant: number, ancestor: string): string {
+  return scopeOf(ancestor) + (tenant === SYSTEM_TENANT ? "" : keyOfId(tenant));
 }
 
 function scopeOf(ancestor: string): string {

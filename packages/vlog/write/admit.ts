@@ -297,7 +297,10 @@ class Admission {
     const target = this.nameOf(book);
     if (!hiddenBookHas(target, "takesRewinds")) return;
     if ((this.notes ??= []).length === MAX_REWINDS) throw tooLarge("frame", MAX_REWINDS, "rewinds");
-    this.notes.push([append, { action: "group.rewind", actor: rights.actor, target }]);
+    const data = textOf(this.frame, record.dataStart, record.binary ? record.dataStart : record.end);
+    const cursor = /"cursor":(\d{1,16})/.exec(data)?.[1];
+    const details = cursor === undefined ? undefined : { cursor: Number(cursor) };
+    this.notes.push([append, { action: "group.rewind", actor: rights.actor, target, details }]);
   }
 
   private nameOf(book: number): string {
