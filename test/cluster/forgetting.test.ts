@@ -16,14 +16,14 @@ const at = (cluster) => ({ url: cluster.urls[0], token: cluster.token });
 test("under load, reclaim erases a tenant from every process, one that was down too, and empty disks start from checkpoints", async () => {
   const cluster = await watchedCluster({ gateways: 2, orderers: 2, absenceMs: 60_000 });
   const client = await cluster.connect();
-  const doomed = await makeBook(client, "SECRET tenant", "SECRET book");
+  const doomed = await makeBook(client, "doomed", "SECRET book", { retention: { seconds: 9000 } });
   const load = await Load.start(cluster);
   for (const n of range(10)) await doomed.append({ data: "SECRET data", tags: [`SECRET ${n}`] });
   await client.reclaim();
   await cluster.repaired();
   const absent = cluster.member("storage-3");
   await absent.kill();
-  await client.tenant("SECRET tenant").delete();
+  await client.tenant("doomed").delete();
   expect(await client.reclaim()).toEqual({ absent: ["storage-3"] });
   const holding = () =>
     cluster.members.filter(({ data }) => filesWith(data, "SECRET").length > 0).map(({ name }) => name);

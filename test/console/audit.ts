@@ -7,11 +7,8 @@ const TRAIL = "Audit trail";
 export function auditTrail() {
   test("the admin pages through the trail, and narrows it to a deleted tenant; a new one sees only its own", async () => {
     const name = "audited/ä?";
-    const tenant = await tenantWith(
-      name,
-      range(20).map((at) => `b${at}`),
-      { quota: { books: 50 } },
-    );
+    const tenant = await tenantWith(name, [], { quota: { books: 50 } });
+    await Promise.all(range(20).map((at) => tenant.book(`b${at}`).create({ retention: { bytes: 9000 } })));
     const { id, token } = await tenant.tokens.create({ name: "<b>admin</b>", books: ["<i>x</i>", "y"] });
     await (
       await clientOf(token)

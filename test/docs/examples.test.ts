@@ -11,7 +11,7 @@ const EXAMPLES = join(ROOT, "examples");
 const outputOf = (example) => succeed(process.execPath, [join(EXAMPLES, example)], { cwd: scratchDir() });
 
 test("the index lists every example", () => {
-  const listed = [...readFileSync(join(EXAMPLES, "README.md"), "utf8").matchAll(/\]\((.*?\.mjs)\)/g)];
+  const listed = [...readFileSync(join(EXAMPLES, "README.md"), "utf8").matchAll(/\]\(([^/()]*\.mjs)\)/g)];
   const present = readdirSync(EXAMPLES).filter((file) => file.endsWith(".mjs"));
   expect(listed.map(([, file]) => file).toSorted()).toEqual(present.toSorted());
 });

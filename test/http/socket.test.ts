@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { MemoryBudgets, REPLY_BYTES } from "../../apps/gateway/fairness/request-cost.ts";
-import { ServerConnection, MAX_REQUESTS, WINDOW_BYTES } from "../../apps/gateway/socket/connection.ts";
+import { ServerConnection, MAX_HELLO_BYTES, MAX_REQUESTS, WINDOW_BYTES } from "../../apps/gateway/socket/connection.ts";
 import { localClient } from "../../apps/gateway/socket/local-client.ts";
 import { unbundle } from "../../packages/wire/bundle.ts";
 import { ByteWriter, utf8 } from "../../packages/wire/bytes.ts";
@@ -51,7 +51,7 @@ describe("before the welcome", () => {
     ["a bad token", { ...hello, token: "nonsense" }, "unauthenticated"],
     ["no token", hello, "unauthenticated"],
     ["another version", { ...hello, version: 99, token: "t" }, "invalid"],
-    ["a long hello", { ...hello, token: "t".repeat(5000) }, "too_large"],
+    ["a long hello", { ...hello, token: "t".repeat(MAX_HELLO_BYTES) }, "too_large"],
     ["a request", { type: "call", id: 1, name: "cluster.status", params: {} }, "invalid"],
   ])("%s ends the connection, with the reason", async (_name, message, code) => {
     const socket = await dial(gateway.url);

@@ -20,19 +20,19 @@ export const BUGS = {
   "a reclaim that takes the first records past a trim": {
     checker: "reclaim",
     says: /went while they lived/,
-    seed: 40,
+    seed: 72,
     patches: [{ file: SURVEY, from: "seq <= book.floor))", to: "seq <= book.floor + 3))" }],
   },
   "headers dropped behind the newer checkpoint": {
     checker: "reclaim",
     says: /went before two checkpoints had passed it/,
-    seed: 2,
+    seed: 1,
     patches: [{ file: SURVEY, from: "index.state.olderCheckpoint?.seq", to: "index.state.checkpoints.at(-1)?.seq" }],
   },
   "an erasure that passes over files that are mostly alive": {
     checker: "erasure",
     says: /still has slots/,
-    seed: 2,
+    seed: 1,
     patches: [{ file: "packages/log/compaction/compactor.ts", from: "found.erases || ", to: "" }],
   },
   "a report before fsync": {
@@ -50,7 +50,7 @@ export const BUGS = {
   "a journal that takes an entry's first sector for all of it": {
     checker: "durability",
     says: /a crash has damaged a journal/,
-    seed: 46,
+    seed: 44,
     patches: [{ file: "packages/log/journal/format.ts", from: "if (stamp === position) carried", to: "carried" }],
   },
   "a quorum of one": {
@@ -81,7 +81,7 @@ export const BUGS = {
   "a cut without compare-and-set, which lands after whatever came first": {
     checker: "cuts",
     says: /is not open, or does not move forward/,
-    seed: 9,
+    seed: 10,
     patches: [
       { file: SEQUENCER, from: "type Change, encodeEntry", to: "type Change, decodeEntry, encodeEntry" },
       {
@@ -100,7 +100,7 @@ export const BUGS = {
   "a reused segment id, taken back from an empty segment": {
     checker: "one value per slot",
     says: /is used again/,
-    seed: 4,
+    seed: 7,
     patches: [
       {
         file: "packages/log/state.ts",
@@ -118,7 +118,7 @@ export const BUGS = {
   "no deduplication": {
     checker: "exactly once",
     says: /is in the log twice/,
-    seed: 2,
+    seed: 3,
     patches: [
       { file: JUDGE, from: "producer !== undefined && frame.number < next", to: "false" },
       { file: JUDGE, from: "next: next + 1", to: "next: Math.max(next, frame.number + 1)" },
@@ -127,9 +127,9 @@ export const BUGS = {
   "a refused append whose records in other books are shown": {
     checker: "outcomes",
     says: /was refused as not_found, but is at/,
-    seed: 2,
+    seed: 1,
     patches: [
-      { file: JUDGE, from: "if (!this.refuse(append))", to: "if (!this.refuse(append) || this.ids.includes(0))" },
+      { file: JUDGE, from: "if (this.refuse(append))", to: "if (this.refuse(append) && !this.ids.includes(0))" },
       {
         file: JUDGE,
         from: "const id = this.ids[book]!;",
@@ -140,7 +140,7 @@ export const BUGS = {
   "an SDK that says `unavailable` of what may have been written": {
     checker: "outcomes",
     says: /was refused as unavailable, but is at/,
-    seed: 6,
+    seed: 3,
     patches: [
       { file: "packages/sdk/append/core/producer.ts", from: 'problem.code === "outcome_unknown"', to: "false" },
     ],
@@ -148,7 +148,7 @@ export const BUGS = {
   "an acknowledgement of a retry with the retry's own seq": {
     checker: "outcomes",
     says: /was acknowledged at seq \d+, but is at/,
-    seed: 12,
+    seed: 4,
     patches: [
       {
         file: JUDGE,
@@ -166,13 +166,13 @@ export const BUGS = {
   "a condition that misses the very next seq": {
     checker: "conditions",
     says: /was accepted, though/,
-    seed: 5,
+    seed: 90,
     patches: [{ file: JUDGE, from: "Math.max(after, book.floor)", to: "Math.max(after + 1, book.floor)" }],
   },
   "an index that restarts without its producers": {
     checker: "indexes",
     says: /differs from/,
-    seed: 4,
+    seed: 3,
     patches: [
       {
         file: "packages/vlog/index/log-index.ts",
@@ -184,7 +184,7 @@ export const BUGS = {
   "a read that does not wait for the position that it brings": {
     checker: "pages",
     says: /brought position/,
-    seed: 8,
+    seed: 22,
     patches: [
       {
         file: "packages/vlog/role/gateway-role.ts",
@@ -196,7 +196,7 @@ export const BUGS = {
   "a read that joins a barrier round already under way": {
     checker: "linearizable reads",
     says: /was answered at \d+, when \d+ was known/,
-    seed: 48,
+    seed: 30,
     patches: [
       {
         file: "packages/vlog/leader/read-barrier.ts",
@@ -208,7 +208,7 @@ export const BUGS = {
   "a cursor at the end of the log, though the index has not got there": {
     checker: "subscriptions",
     says: /where the log has/,
-    seed: 81,
+    seed: 117,
     patches: [
       { file: "packages/vlog/read/page-read.ts", from: "?? 0, before - 1)", to: "?? 0, this.context.head.seq)" },
     ],
@@ -224,7 +224,7 @@ export const BUGS = {
   "no repair of a lost server's sealed segments": {
     checker: "liveness",
     says: /is still held by .*, which is lost/,
-    seed: 9,
+    seed: 4,
     patches: [{ file: RECRUITING, from: " || isGone(view, id)", to: "" }],
   },
   "one row for the producers of two tenants that chose the same id": {
@@ -237,7 +237,7 @@ export const BUGS = {
   "streams that are keyed by the lowest byte of their tenant's id": {
     checker: "isolation",
     says: /which is of/,
-    seed: 584,
+    seed: 140,
     needsTenants: true,
     patches: [
       {
@@ -255,14 +255,14 @@ export const BUGS = {
   "a fetch queue that never begins its next turn": {
     checker: "liveness",
     says: /every (call is answered|gateway gives every book)/,
-    seed: 15,
+    seed: 32,
     needsTenants: true,
     patches: [{ file: "packages/vlog/cache/fetch-queue.ts", from: "this.turnBytes = 0;", to: "" }],
   },
   "a quota of stored bytes that forgets the appends in flight": {
     checker: "quotas",
     says: /took storedBytes to/,
-    seed: 64,
+    seed: 33,
     patches: [
       {
         file: "packages/vlog/operations/storage-quota.ts",
@@ -274,13 +274,13 @@ export const BUGS = {
   "a trim that gives no stored bytes back": {
     checker: "usage",
     says: /storedBytes is/,
-    seed: 1,
+    seed: 8,
     patches: [{ file: "packages/vlog/index/trimmed-bytes.ts", from: "storedBytes: -bytes", to: "storedBytes: 0" }],
   },
   "a heavy tenant that is blamed for its own wait": {
     checker: "ledger",
     says: /tenant (\d+) is charged .* for \1$/,
-    seed: 15,
+    seed: 32,
     patches: [{ file: "packages/vlog/interference/contention.ts", from: "< BLAME_RATIO * own", to: "< own" }],
   },
 } satisfies Record<string, Bug>;
