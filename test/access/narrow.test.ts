@@ -1,8 +1,10 @@
 import fc from "fast-check";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
+import { within } from "../../packages/primitives/abort.ts";
 import type { Client, TokenSettings } from "../../packages/sdk/index.ts";
 import { queue } from "../../packages/sdk/libraries/queue/index.ts";
 import { consumerGroup } from "../../packages/sdk/libraries/streams/index.ts";
+import { GatewayRole } from "../../packages/vlog/role/gateway-role.ts";
 import { SCOPES } from "../../packages/wire/calls.ts";
 import { type Grant, Rights } from "../../packages/wire/rights.ts";
 import { until } from "../../testbed/until.ts";
@@ -75,6 +77,20 @@ test("a subscriber who keeps up with a busy book gets only its own tag", async (
   }
   subscription.unsubscribe();
   expect(seen).toEqual([1, 2, 3]);
+});
+
+test("others' records do not wake a reader who waits under tags, and its own do", async () => {
+  const gateway = await startGateway();
+  const tenant = await gateway.tenant();
+  const { token } = await tenant.token({ tags: ["änn"] });
+  const reads = vi.spyOn(GatewayRole.prototype, "read");
+  const waiting = gateway.ask("GET", `${tenant.records}?wait=100`, { token });
+  await until("the read", () => reads.mock.calls.length > 0);
+  for (let round = 0; round < 10; round++) await tenant.append({ tags: ["bob"], data: "secret" });
+  await tenant.append({ tags: ["änn"], data: 1 });
+  expect((await within(60_000, waiting))?.body.records).toMatchObject([{ data: 1 }]);
+  expect(reads.mock.calls.length).toBeLessThan(5);
+  reads.mockRestore();
 });
 
 test("a refusal under tags is the same whether or not others have records", async () => {

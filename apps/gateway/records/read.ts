@@ -44,7 +44,7 @@ export function* serveRead(
       next = continued(next, page);
       // Waking when the token expires lets the next round refuse it.
       const timeoutMs = Math.min(leftMs, (context.rights.grant.expiresAt ?? Infinity) - Date.now());
-      const wait = { book: request.book, position: page.position, timeoutMs };
+      const wait = { book: request.book, tags: context.rights.grant.tags, position: page.position, timeoutMs };
       const change = vlog.waitForChange(context.tenant.id, wait, signal);
       trace?.waitsFor("poll", change);
       yield change;

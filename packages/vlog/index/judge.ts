@@ -12,7 +12,7 @@ import type { FoldContext } from "./fold-context.ts";
 import type { HeaderCondition, DecodedAppends } from "./frame-header.ts";
 import { addOrigins } from "./imported-seqs.ts";
 import { BEING_IMPORTED, noSuchTenant, overQuota } from "./refusals.ts";
-import { bytesOfKey, byteText, keyOfId, keyOfSeq, nameOfKey, streamKey, WHOLE_TENANT } from "./store/keys.ts";
+import { bytesOfKey, byteText, keyOfId, keyOfSeq, nameOfKey, SOME_TAG, streamKey, WHOLE_TENANT } from "./store/keys.ts";
 import type { TagCount } from "./tag-counts.ts";
 import { addUsage, countProducers, isProgressBook, quotaOf, useProducer } from "./usage.ts";
 
@@ -111,6 +111,7 @@ class FrameJudge {
   private readonly tagCount: TagCount | undefined;
   private writer: RefusalWriter | undefined;
   private missingNames: Map<number, string> | undefined;
+  private hasTagWatchers: boolean | undefined;
   private records: number = 0;
   private bytes: number = 0;
   private progressBytes: number = 0;
@@ -237,10 +238,12 @@ class FrameJudge {
       const tags = frame.tags[record];
       if (tags === undefined) continue;
       const stream = streamKey(context.tenant, id);
+      const hasTagWatchers = (this.hasTagWatchers ??= context.isWatched(context.tenant, SOME_TAG));
       for (const tag of tags) {
         this.tagCount?.use(this.rowOf(book)!, tag);
         context.lastRecords.posted(stream, tag, seq, frame.size[record]!);
         memtable.postTag(context.tenant, tag);
+        if (hasTagWatchers) context.touch(context.tenant, streamKey(context.tenant, WHOLE_TENANT, tag));
       }
     }
   }

@@ -79,8 +79,8 @@ export class LogIndex {
   verdictHash: number;
   /** Called for each stream that may have grown, and with no stream if a tenant's rights or books may have changed. */
   touch: (tenant: number, stream?: string) => void = () => {};
-  /** Whether any reader waits on the tenant. If none does, `touch` is not called for each of its books. */
-  isWatched: (tenant: number) => boolean = () => true;
+  /** Whether any reader waits on the tenant, or on a stream. If none does, the fold skips the calls of `touch`. */
+  isWatched: (tenant: number, stream?: string) => boolean = () => true;
   /** The position at which the last purge began, and the seq of the last erasure that the store was rewritten for. */
   purgedAt: number;
   erasedAt: number;

@@ -5,12 +5,14 @@ import type { Count } from "../../wire/calls.ts";
 import { type Problem, problemOf } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import type { LogIndex } from "../index/log-index.ts";
-import { streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
+import { keyOfName, SOME_TAG, streamKey, WHOLE_TENANT } from "../index/store/keys.ts";
 import type { Pacing, WaitListener } from "../read/posting-scan.ts";
 import type { OperationContext, TurnTaker } from "./context.ts";
 
 export interface ChangeWait {
   book: string | undefined;
+  /** Only a record with one of these, in any book, ends the wait. So a book's other readers cost nothing. */
+  tags?: string[] | undefined;
   position: number;
   timeoutMs: number;
 }
@@ -42,7 +44,7 @@ export function hasRecordsAfter(index: LogIndex, tenant: number, book: string | 
 export function waitForChange(
   { role, closed }: OperationContext,
   tenant: number,
-  { book, position, timeoutMs }: ChangeWait,
+  { book, tags, position, timeoutMs }: ChangeWait,
   signal: AbortSignal | undefined,
 ): Promise<void> {
   // Watchers hear only of what is indexed from now on. What came since the read may hold a match too.
@@ -50,12 +52,15 @@ export function waitForChange(
   return new Promise((resolve) => {
     const wake = (): void => {
       clearTimeout(timer);
-      stopWatching();
+      for (const stop of stops) stop();
       signal?.removeEventListener("abort", wake);
       resolve();
     };
     const timer = setTimeout(wake, Math.ceil(timeoutMs));
-    const stopWatching = role.watchers.watch(tenant, streamOf(role.index, tenant, book), wake);
+    const streams = tags
+      ? [SOME_TAG, ...tags.map((tag) => streamKey(tenant, WHOLE_TENANT, keyOfName(tag)))]
+      : [streamOf(role.index, tenant, book)];
+    const stops = streams.map((stream) => role.watchers.watch(tenant, stream, wake));
     signal?.addEventListener("abort", wake);
   });
 }

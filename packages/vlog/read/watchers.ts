@@ -21,8 +21,10 @@ export class Watchers {
     };
   }
 
-  has(tenant: number): boolean {
-    return this.byTenant.has(tenant);
+  /** Whether anyone watches this stream, or with none, any of the tenant's. */
+  has(tenant: number, stream?: string): boolean {
+    const streams = this.byTenant.get(tenant);
+    return streams !== undefined && (stream === undefined || streams.has(stream));
   }
 
   /** Notes a change to one stream, or to any of the tenant's. */

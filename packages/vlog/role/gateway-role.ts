@@ -135,7 +135,7 @@ export class GatewayRole implements Role {
       this.watchers.touch(tenant, stream);
       if (stream === undefined) options.changed?.(tenant);
     };
-    index.isWatched = (tenant) => this.watchers.has(tenant);
+    index.isWatched = (tenant, stream) => this.watchers.has(tenant, stream);
     index.postings.isShared = () => weights.isShared;
     const tasks = (this.tasks = new Tasks(host));
     this.janitor = new Janitor({

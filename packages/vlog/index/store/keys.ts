@@ -91,6 +91,9 @@ export function producerKey(tenant: number, bytes: Uint8Array, start: number = 0
 
 export const WHOLE_TENANT: number = 0;
 
+/** Whoever waits for tags also watches this, which tells the fold to report each tag that it posts. */
+export const SOME_TAG: string = "";
+
 /** `tag` is a byte text. */
 export function streamKey(tenant: number, book: number, tag: string = ""): string {
   return keyOfId(tenant) + keyOfId(book) + String.fromCharCode(tag.length) + tag;
