@@ -5,6 +5,7 @@ import type { AddressInfo } from "node:net";
 import { SignJWT, UnsecuredJWT } from "jose";
 import { beforeAll, describe, expect, test } from "vitest";
 import { startSingleProcess } from "../../apps/embedded/single-process.ts";
+import { KeySet } from "../../apps/gateway/auth/key-set.ts";
 import { defer } from "../../testbed/cleanup.ts";
 import { type Issuer, newIssuer, newSigningKey, type SigningKey } from "../../testbed/issuer.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
@@ -219,6 +220,11 @@ test("a key file that cannot serve stops the start, without quoting the file", a
   writeFileSync(settings.jwks, `\ufeff${JSON.stringify({ keys: [key.jwk] })}\r\n`);
   await (await start()).close();
 });
+
+test.each(["http://keys.invalid/jwks", "http://127.0.0.1.invalid/jwks", "http://localhost@keys.invalid/", "https://"])(
+  "keys are not taken from %s",
+  (url) => expect(() => new KeySet(url, console)).toThrow("must be https, or http on loopback"),
+);
 
 test("a server with no key set says so", async () => {
   const token = await (await newIssuer()).sign({ tenant: "a", scopes: ["read"] });

@@ -1,9 +1,9 @@
 import { join, relative, resolve } from "node:path";
 import type { Command } from "commander";
+import { isLoopback } from "../../../packages/primitives/loopback.ts";
 import { packageFile } from "../../../packages/primitives/package-files.ts";
 import { bytesOfMb, dataOption, minFreeOption } from "../options/arguments.ts";
 import { addGatewayOptions, type GatewayFlags, gatewaySettings } from "../options/gateway-options.ts";
-import { isLoopback } from "../options/server-address.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { shellWord } from "../terminal/printable.ts";
 

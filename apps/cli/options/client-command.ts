@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Command } from "commander";
+import { isLoopback } from "../../../packages/primitives/loopback.ts";
 import type { Client } from "../../../packages/sdk/index.ts";
 import type { Session } from "../../../packages/sdk/session/session.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
@@ -9,7 +10,7 @@ import { type CommandOutput, fieldTable, printResult } from "../terminal/output.
 import { quoted } from "../terminal/printable.ts";
 import { dataOption, durationSeconds, envOption } from "./arguments.ts";
 import { DEFAULT_PORT } from "./listen-options.ts";
-import { isLoopback, isRunning, readAddress } from "./server-address.ts";
+import { isRunning, readAddress } from "./server-address.ts";
 
 export interface ClientFlags {
   url?: string;

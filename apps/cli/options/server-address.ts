@@ -38,7 +38,3 @@ export function isRunning({ pid }: ServerAddress): boolean {
     return (error as NodeJS.ErrnoException).code === "EPERM";
   }
 }
-
-export function isLoopback(url: URL): boolean {
-  return url.hostname === "localhost" || url.hostname === "[::1]" || /^127(\.\d+){3}$/.test(url.hostname);
-}

@@ -3,6 +3,7 @@ import { readFile } from "node:fs/promises";
 import { createLocalJWKSet, type JSONWebKeySet, type JWTVerifyGetKey } from "jose";
 import type { Logger } from "../../../packages/log/runtime/driver.ts";
 import { linkedAbort, pause } from "../../../packages/primitives/abort.ts";
+import { isLoopback } from "../../../packages/primitives/loopback.ts";
 
 /** How often the keys are loaded again. This is how a removed key stops being trusted. */
 const FILE_REFRESH_MS = 1000;
@@ -83,7 +84,7 @@ export class KeySet {
 /** Whoever can change the keys on their way can sign any JWT. */
 function checkUrl(text: string): URL {
   const url = URL.canParse(text) ? new URL(text) : undefined;
-  if (url?.protocol === "https:" || /^(localhost|127(\.\d+){3}|\[::1\])$/.test(url?.hostname ?? "")) return url!;
+  if (url !== undefined && (url.protocol === "https:" || isLoopback(url))) return url;
   throw new Error("the URL of the JWT keys must be https, or http on loopback");
 }
 
