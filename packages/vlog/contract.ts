@@ -104,8 +104,8 @@ interface Lookups {
   bookInfo(tenant: number, book: BookRow, tags?: string[]): BookInfo;
   /** How many hidden books belong to this one, deleted ones too. It stops counting at `most`. */
   countHiddenBooks(tenant: number, book: string, most: number): number;
-  /** The last seq of a book or of a tag in it; 0 if none, or the book is trimmed past it. Tag trims do not count. */
-  lastSeq(tenant: number, book: BookRow, tag?: string): number;
+  /** The last seq of a book, or of any of these tags in it; 0 if none, or the book is trimmed past it. Tag trims do not count. */
+  lastSeq(tenant: number, book: BookRow, tags?: string[]): number;
   /** Whether the book, or with none the tenant, has any record past `seq`. */
   hasRecordsAfter(tenant: number, book: string | undefined, seq: number): boolean;
   /** The present floor if a trim through this seq would remove nothing, and otherwise `undefined`. */

@@ -15,7 +15,7 @@ import { countProducers, quotaOf, usageOf } from "./index/usage.ts";
 import { findTenants, readAcross, readChanges } from "./operations/across-tenants.ts";
 import { append, importRecords, tryAppend } from "./operations/append.ts";
 import { backupBatches, backupEntries, backupState } from "./operations/backup.ts";
-import { bookInfo, countHiddenBooks, floorIfNothingToTrim, lastSeq } from "./operations/books.ts";
+import { bookInfo, countHiddenBooks, floorIfNothingToTrim, lastSeqOfAny } from "./operations/books.ts";
 import { writeCommand } from "./operations/command.ts";
 import { OperationContext, type TenantScheduler } from "./operations/context.ts";
 import { listDirectory, listTagFloors, listTenants, listTokens, pageOfBooks } from "./operations/lists.ts";
@@ -114,7 +114,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     book: (tenant, name) => catalog.tenant(tenant) && catalog.book(tenant, name),
     bookInfo: (tenant, book, tags) => bookInfo(index, tenant, book, tags),
     countHiddenBooks: (tenant, book, most) => countHiddenBooks(index, tenant, book, most),
-    lastSeq: (tenant, book, tag) => lastSeq(index, tenant, book, tag),
+    lastSeq: (tenant, book, tags) => lastSeqOfAny(index, tenant, book, tags),
     hasRecordsAfter: (tenant, book, seq) => hasRecordsAfter(index, tenant, book, seq),
     floorIfNothingToTrim: (tenant, book, tag, through) => floorIfNothingToTrim(index, tenant, book, tag, through),
     placement: (book) => resolvePlacement(state, book),

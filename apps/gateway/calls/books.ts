@@ -33,8 +33,10 @@ import {
   TEXT,
   whole,
 } from "../contract/schemas.ts";
+import { inSteps } from "../log/command-steps.ts";
 import { setAux } from "../records/auxiliary.ts";
 import { commandAsCaller, oneRemovalAtATime } from "../records/command-quota.ts";
+import { checkTags } from "../records/read.ts";
 import { ANY_TOKEN, BOOK_PATH, type CallsOf, may, route, TENANT_PATH } from "./call.ts";
 
 /** A tenant's books with this many hidden books are deleted one by one, or a batch of them would stall the index. */
@@ -152,17 +154,15 @@ async function infoInTurn({ log, vlog, tenant }: TenantContext, book: BookRow): 
   return vlog.bookInfo(tenant.id, book);
 }
 
-/** A book with many hidden books takes several commands. Each says where the next goes on. */
+/** A book with many hidden books takes several commands. */
 async function deleteBook(
   context: TenantContext,
   { book, unlessAfter }: Params<"book.delete">,
 ): Promise<Result<"book.delete">> {
   const { log, vlog, tenant } = context;
   await findBook(context, book);
-  const remove = async (): Promise<void> => {
-    for (let from: string | undefined = ""; from !== undefined;)
-      ({ from } = await commandAsCaller(context, { type: "deleteBook", book, unlessAfter, from }));
-  };
+  const remove = (): Promise<void> =>
+    inSteps((from) => commandAsCaller(context, { type: "deleteBook", book, unlessAfter, from }));
   const isSmall = vlog.countHiddenBooks(tenant.id, book, FEW_HIDDEN_BOOKS) < FEW_HIDDEN_BOOKS;
   await (isSmall ? remove() : log.largeDeletions.join(String(tenant.id), remove));
   return {};
@@ -170,16 +170,12 @@ async function deleteBook(
 
 async function tail(context: TenantContext, { book: name, tags = [] }: Params<"book.tail">): Promise<Tail> {
   const { vlog, tenant, rights } = context;
-  for (const tag of tags) {
-    checkName("label", "tag", tag);
-    rights.requireTag(tag);
-  }
+  checkTags(rights, tags);
   const found = await findBook(context, name);
   // Looked up again, so that the floor and the seqs are of one moment.
   const book = vlog.book(tenant.id, name) ?? found;
-  const lasts = tags.map((tag) => ({ tag, last: vlog.lastSeq(tenant.id, book, tag) }));
-  const last = Math.max(...(rights.grant.tags ?? [undefined]).map((tag) => vlog.lastSeq(tenant.id, book, tag)));
-  return { position: vlog.position, last, tags: lasts };
+  const lasts = tags.map((tag) => ({ tag, last: vlog.lastSeq(tenant.id, book, [tag]) }));
+  return { position: vlog.position, last: vlog.lastSeq(tenant.id, book, rights.grant.tags), tags: lasts };
 }
 
 /** A trim may use a full disk's reserve, so one that would remove nothing is not written. */

@@ -11,6 +11,7 @@ import { mintToken } from "../auth/tokens.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { FLAG, optional, PAGING, SERVICE_TOKEN_SETTINGS, TEXT } from "../contract/schemas.ts";
 import { audited } from "../log/audit-notes.ts";
+import { inSteps } from "../log/command-steps.ts";
 import { askLog, type GatewayLogs } from "../log/logs.ts";
 import { copyServiceTokens } from "../log/service-token-copies.ts";
 import { adminMay, type CallsOf, route } from "./call.ts";
@@ -106,9 +107,8 @@ async function requireTrace(logs: GatewayLogs, id: string): Promise<void> {
   throw WeftlogError.from(noSuchToken(id));
 }
 
-async function repeatToEnd(logs: GatewayLogs, log: number, step: Command): Promise<void> {
-  for (let from: string | undefined = ""; from !== undefined;)
-    ({ from } = await askLog(logs, log, "command", { ...step, from } as Command));
+function repeatToEnd(logs: GatewayLogs, log: number, step: Command): Promise<void> {
+  return inSteps((from) => askLog(logs, log, "command", { ...step, from } as Command));
 }
 
 /**

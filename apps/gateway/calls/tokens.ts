@@ -9,6 +9,7 @@ import type { TenantContext } from "../auth/tenant-context.ts";
 import { mintToken } from "../auth/tokens.ts";
 import { REPLIES } from "../contract/replies.ts";
 import { FLAG, OF_TENANT, optional, PAGING, TEXT, TOKEN_SETTINGS } from "../contract/schemas.ts";
+import { inSteps } from "../log/command-steps.ts";
 import { findFresh } from "../log/open-log.ts";
 import { commandAsCaller, oneRemovalAtATime } from "../records/command-quota.ts";
 import { type CallsOf, may, route, TENANT_PATH } from "./call.ts";
@@ -64,8 +65,7 @@ async function revokeInCascade(context: TenantContext, id: string): Promise<void
     const isGone = hasCode(error, "not_found") && rights.covers(Rights.ADMIN.grant);
     if (!isGone || !vlog.hasDescendants(tenant.id, id)) throw error;
   });
-  for (let from: string | undefined = ""; from !== undefined;)
-    ({ from } = await commandAsCaller(context, { type: "revokeDescendants", id, from }));
+  await inSteps((from) => commandAsCaller(context, { type: "revokeDescendants", id, from }));
   // The cascade has recorded the token's event.
   await vlog.command(tenant.id, { type: "revokeToken", id });
 }
@@ -98,16 +98,15 @@ async function findToken({ vlog, tenant, rights }: TenantContext, id: string): P
 }
 
 export function infoOf(row: TokenRow): ServiceTokenInfo {
-  const { id, name, admin, scopes, tenantPrefix, bookPrefix, books, tags, expiresAt, createdAt, createdBy } = row;
+  const { id, name, admin, expiresAt, createdAt, createdBy } = row;
+  const { scopes, tenantPrefix, ...limits } = new Rights(row).access;
   return {
     id,
     ...(name !== undefined && { name }),
     ...(admin && { admin }),
     scopes,
     ...(tenantPrefix && { tenantPrefix }),
-    ...(bookPrefix !== undefined && { bookPrefix }),
-    ...(books && { books }),
-    ...(tags && { tags }),
+    ...limits,
     ...(expiresAt !== undefined && { expiresAt: new Date(expiresAt).toISOString() }),
     createdAt: new Date(createdAt).toISOString(),
     ...(createdBy && { createdBy }),

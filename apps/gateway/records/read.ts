@@ -89,14 +89,18 @@ export function withinReach<Filter extends Partial<ReadRequest>>({ isWhole, gran
   return { ...request, tags, bookPrefix, books: grant.books, hidden: request.hidden && grant.tags === undefined };
 }
 
-export function checkFilter(rights: Rights, filter: Partial<ReadRequest>): void {
-  const { book, tags = [], key, partition, bookPrefix } = filter;
-  if (book !== undefined) checkName("book", "book", book);
-  else if (rights.grant.isForSharedBooks) throw forbidden("a service token reads shared books only one at a time");
+export function checkTags(rights: Rights, tags: readonly string[]): void {
   for (const tag of tags) {
     checkName("label", "tag", tag);
     rights.requireTag(tag);
   }
+}
+
+export function checkFilter(rights: Rights, filter: Partial<ReadRequest>): void {
+  const { book, tags = [], key, partition, bookPrefix } = filter;
+  if (book !== undefined) checkName("book", "book", book);
+  else if (rights.grant.isForSharedBooks) throw forbidden("a service token reads shared books only one at a time");
+  checkTags(rights, tags);
   if (key !== undefined) checkName("label", "key", key);
   if (partition !== undefined && [partition.index].flat().some((index) => index >= partition.of)) {
     throw invalid("partition", "must have an index below its number of partitions");

@@ -4,7 +4,7 @@
  */
 import type { AuditNote } from "../../wire/audit.ts";
 import type { AuditRow, Catalog } from "./catalog.ts";
-import { keyOfName, keyOfSeq } from "./store/keys.ts";
+import { keyOfSeq, prefixOfName } from "./store/keys.ts";
 
 const LATEST = Number.MAX_SAFE_INTEGER;
 /** One command removes at most this many events. */
@@ -29,17 +29,12 @@ function keyOfPlace([time, number]: AuditPlace): string {
   return keyOfSeq(LATEST - time) + keyOfSeq(LATEST - number);
 }
 
-/** No name has a control character, so the zero ends it. */
-function scopeOf(tenantName: string): string {
-  return `${keyOfName(tenantName)}\0`;
-}
-
 export function recordEvent(catalog: Catalog, time: number, tenant: AuditRow["tenant"], note: AuditNote): void {
   const number = (catalog.facts.auditEvents = (catalog.facts.auditEvents ?? 0) + 1);
   const key = keyOfPlace([time, number]);
   const of = tenant && { id: tenant.id, name: tenant.name };
   catalog.audit.set(key, { time, number, ...(of && { tenant: of }), note: JSON.stringify(note) });
-  if (of !== undefined) catalog.auditByTenant.set(scopeOf(of.name) + key, {});
+  if (of !== undefined) catalog.auditByTenant.set(prefixOfName(of.name) + key, {});
 }
 
 export function listEvents(catalog: Catalog, { tenant, before, sinceMs = 0, limit }: AuditRange): AuditRow[] {
@@ -52,7 +47,7 @@ export function listEvents(catalog: Catalog, { tenant, before, sinceMs = 0, limi
     catalog.audit.scan("", from, (_key, row) => take(row));
     return rows;
   }
-  const scope = scopeOf(tenant.name);
+  const scope = prefixOfName(tenant.name);
   const [keys = []] = catalog.auditByTenant.slices(limit, scope, scope + from);
   for (const [key] of keys) if (!take(catalog.audit.get(key.slice(scope.length))!)) break;
   return rows;
@@ -68,7 +63,7 @@ export function expireEvents(catalog: Catalog, time: number): void {
   const [rows = []] = catalog.audit.slices(MOST_EXPIRED, "", keyOfPlace([time, 0]));
   for (const [key, { tenant }] of rows) {
     catalog.audit.set(key, undefined);
-    if (tenant !== undefined) catalog.auditByTenant.set(scopeOf(tenant.name) + key, undefined);
+    if (tenant !== undefined) catalog.auditByTenant.set(prefixOfName(tenant.name) + key, undefined);
   }
 }
 

@@ -93,10 +93,11 @@ export function parseCommand(json: string): Command | undefined {
     });
     if ("tag" in command && command.tag !== undefined && !fitsKey(command.tag, MAX_NAME_BYTES)) return undefined;
     if (command.type === "addToken" && !fitsKey(command.token.id, MAX_NAME_BYTES)) return undefined;
-    if (command.type === "addToken" && !fitsKey(command.maker ?? "none", MAX_NAME_BYTES)) return undefined;
+    if (command.type === "addToken" && command.maker !== undefined && !fitsKey(command.maker, MAX_NAME_BYTES))
+      return undefined;
     if (command.type === "copyServiceTokens" && !command.tokens.every(({ id }) => fitsKey(id, MAX_NAME_BYTES)))
       return undefined;
-    if (command.type === "revokeDescendants" && !fitsKey(command.from || "none", MAX_HIDDEN_NAME_BYTES))
+    if (command.type === "revokeDescendants" && command.from && !fitsKey(command.from, MAX_HIDDEN_NAME_BYTES))
       return undefined;
     if (command.type === "expireAudit" && !(Number.isSafeInteger(command.before) && command.before > 0))
       return undefined;

@@ -8,7 +8,7 @@ import type { CommandOf, Effect } from "./commands.ts";
 import { listByExpiry } from "./deadlines.ts";
 import type { FoldContext } from "./fold-context.ts";
 import { noSuchToken, overQuota } from "./refusals.ts";
-import { idOfKey, keyOfId, keyOfName, nameOfKey } from "./store/keys.ts";
+import { idOfKey, keyOfId, keyOfName, nameOfKey, prefixOfName } from "./store/keys.ts";
 import { addUsage, usageOf } from "./usage.ts";
 
 /** One command revokes at most this many descendants. Verdicts depend on this number. */
@@ -64,7 +64,7 @@ export function revokeDescendants(context: FoldContext, command: CommandOf<"revo
     count(context, context.tenant, root ? 0 : 1);
     if (audit) recordEvent(catalog, time, catalog.tenant(context.tenant), audit);
   }
-  const scope = scopeOf(ancestor);
+  const scope = prefixOfName(ancestor);
   const found: [tenant: number, id: string][] = [];
   let next = "";
   catalog.tokensByAncestor.scan(descendantsKey(context.tenant, ancestor), scope + from, (key) => {
@@ -103,7 +103,7 @@ export function setToken(catalog: Catalog, tenant: number, token: TokenRow, exis
   const key = keyOfId(tenant) + keyOfName(token.id);
   catalog.tokens.set(key, exists ? token : undefined);
   listByExpiry(catalog, tenant, token, exists);
-  for (const id of token.ancestors ?? []) catalog.tokensByAncestor.set(scopeOf(id) + key, exists ? {} : undefined);
+  for (const id of token.ancestors ?? []) catalog.tokensByAncestor.set(prefixOfName(id) + key, exists ? {} : undefined);
 }
 
 function remove(context: FoldContext, tenant: number, id: string): void {
@@ -125,9 +125,5 @@ export function hasDescendants(catalog: Catalog, tenant: number, id: string): bo
 
 /** Only a cascade of the system's reaches other tenants. */
 function descendantsKey(tenant: number, ancestor: string): string {
-  return scopeOf(ancestor) + (tenant === SYSTEM_TENANT ? "" : keyOfId(tenant));
-}
-
-function scopeOf(ancestor: string): string {
-  return `${keyOfName(ancestor)}\0`;
+  return prefixOfName(ancestor) + (tenant === SYSTEM_TENANT ? "" : keyOfId(tenant));
 }

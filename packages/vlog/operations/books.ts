@@ -12,10 +12,15 @@ export function bookInfo(index: LogIndex, tenant: number, book: BookRow, tags?: 
     name: book.name,
     createdAt: new Date(book.createdAt).toISOString(),
     floor: book.floor,
-    last: Math.max(...(tags ?? [undefined]).map((tag) => lastSeq(index, tenant, book, tag))),
+    last: lastSeqOfAny(index, tenant, book, tags),
     ...settings,
     ...(metadata !== undefined && { metadata: JSON.parse(metadata) as Record<string, unknown> }),
   };
+}
+
+/** The last seq among the records that carry any of these tags. Without `tags`, all of the book's records count. */
+export function lastSeqOfAny(index: LogIndex, tenant: number, book: BookRow, tags?: string[]): number {
+  return Math.max(...(tags ?? [undefined]).map((tag) => lastSeq(index, tenant, book, tag)));
 }
 
 export function lastSeq({ lastRecords, postings }: LogIndex, tenant: number, book: BookRow, tag?: string): number {

@@ -55,6 +55,11 @@ export function keyOfName(name: string): string {
   return /[^ -~]/.test(name) ? Buffer.from(name).toString("latin1") : name;
 }
 
+/** A name that more of the key follows. No name has a control character, so a zero byte marks its end. */
+export function prefixOfName(name: string): string {
+  return `${keyOfName(name)}\0`;
+}
+
 export function nameOfKey(key: string): string {
   return bytesOfKey(key).toString();
 }
