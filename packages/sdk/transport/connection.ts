@@ -102,13 +102,12 @@ export class GatewayConnection {
   private async dialWithToken(): Promise<Problem | undefined> {
     const { tokens, closed } = this;
     if (this.lastRoundFailed) await pause(REDIAL_PAUSE_MS, closed.signal);
-    for (let triesLeft = tokens.canRenew ? 2 : 1; ;) {
+    for (let isLastTry = !tokens.canRenew; ; isLastTry = true) {
       const token = await unlessAborted(closed.signal, () => tokens.current());
       const problem = await this.dialEach(token);
       if (problem?.code !== "unauthenticated") return problem;
       tokens.refused(token);
-      if (tokens.hasJustExpired(token) && triesLeft === 1) return { ...problem, code: "unavailable" };
-      if (--triesLeft === 0) return problem;
+      if (isLastTry) return tokens.hasJustExpired(token) ? { ...problem, code: "unavailable" } : problem;
     }
   }
 

@@ -150,7 +150,7 @@ export class Link implements ChannelListener {
         if (!this.release(id)) return;
         this.send({ type: "cancel", id }, tenant);
         this.events.windowFreed();
-        if (this.retiredFor && this.unanswered.size === 0) this.end(this.retiredFor);
+        this.endIfRetiredAndIdle();
       },
     };
   }
@@ -196,7 +196,7 @@ export class Link implements ChannelListener {
       this.send({ type: "cancel", id }, request.tenant);
       receive({ type: "error", id, problem });
     }
-    if (this.unanswered.size === 0) this.end(problem);
+    this.endIfRetiredAndIdle();
   }
 
   private async dial(dialer: Dialer): Promise<void> {
@@ -247,10 +247,13 @@ export class Link implements ChannelListener {
   }
 
   private trackFailures({ type, sentAtMs }: Unanswered, reply: ServerMessage): void {
-    if (this.retiredFor) {
-      if (this.unanswered.size === 0) this.end(this.retiredFor);
-    } else if (reply.type !== "error" || !isRetryable(reply.problem)) this.failures.served(type, recentNow());
+    if (this.retiredFor) this.endIfRetiredAndIdle();
+    else if (reply.type !== "error" || !isRetryable(reply.problem)) this.failures.served(type, recentNow());
     else if (this.failures.failed(type, sentAtMs, recentNow())) this.events.failing();
+  }
+
+  private endIfRetiredAndIdle(): void {
+    if (this.retiredFor && this.unanswered.size === 0) this.end(this.retiredFor);
   }
 
   private release(id: number): boolean {

@@ -78,21 +78,11 @@ export class TokenSource {
     return (this.asking ??= this.call().finally(() => (this.asking = undefined)));
   }
 
-  /** A function that fails counts as an outage, so requests wait and are retried as they are in any other. */
   private async call(): Promise<string> {
     const { option, timeoutMs, closed } = this;
     if (typeof option === "string") return (this.token = option);
     try {
-      const token = await abortable<unknown>(closed.signal, (resolve, reject) => {
-        const timer = setTimeout(() => reject(new Error(`it gave no token within ${timeoutMs} ms`)), timeoutMs);
-        void (async () => option())()
-          .then(resolve, reject)
-          .finally(() => clearTimeout(timer));
-        return () => clearTimeout(timer);
-      }).catch((cause: unknown) => {
-        const reason = cause instanceof Error ? cause.message : String(cause);
-        throw new WeftlogError("unavailable", `the token function failed: ${reason}`, {}, { cause });
-      });
+      const token = await callInTime(option, timeoutMs, closed.signal);
       if (typeof token !== "string" || token === "") throw invalid("token", "must give a string that is not empty");
       this.isWorking = true;
       return (this.token = token);
@@ -102,4 +92,18 @@ export class TokenSource {
       throw error;
     }
   }
+}
+
+/** A function that fails or is too slow counts as an outage, so requests wait and are retried as they are in any other. */
+function callInTime(getToken: () => unknown, timeoutMs: number, signal: AbortSignal): Promise<unknown> {
+  return abortable<unknown>(signal, (resolve, reject) => {
+    const timer = setTimeout(() => reject(new Error(`it gave no token within ${timeoutMs} ms`)), timeoutMs);
+    void (async () => getToken())()
+      .then(resolve, reject)
+      .finally(() => clearTimeout(timer));
+    return () => clearTimeout(timer);
+  }).catch((cause: unknown) => {
+    const reason = cause instanceof Error ? cause.message : String(cause);
+    throw new WeftlogError("unavailable", `the token function failed: ${reason}`, {}, { cause });
+  });
 }
