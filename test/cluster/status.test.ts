@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { Cluster, startCluster } from "../../testbed/cluster.ts";
 import { startNats } from "../../testbed/nats.ts";
 import { until } from "../../testbed/until.ts";
+import { all } from "../access/clients.ts";
 import { cliOf, words } from "../cli/user.ts";
 import { makeBook } from "../forgetting/disk.ts";
 import { operator } from "../nats/peer.ts";
@@ -64,6 +65,11 @@ test("a killed gateway is listed as down until it is removed, and one that is st
   expect(await cli.ok(words("server remove gateway-2"))).toContain("Removed");
   await untilListed("gateway-1 up");
   await expect(client.servers.remove(killed.name)).rejects.toMatchObject({ code: "not_found" });
+  // The new log has an event too, but only if it had heard from the gateway.
+  const removals = (await all(client.audit())).filter(({ action }) => action === "server.remove");
+  expect(removals.filter(({ details }) => details.log === "main")).toMatchObject([
+    { actor: { id: "admin" }, target: "gateway-2" },
+  ]);
 });
 
 test("a gateway that NATS no longer lets in says so in `/readyz`", async () => {
