@@ -115,7 +115,7 @@ export class Rights {
     return forbidden(`the token reaches only tenants that start with ${JSON.stringify(this.grant.tenantPrefix)}`);
   }
 
-  /** A token with tags reaches no hidden book, since a library's records describe all of a book's. */
+  /** A token with tags reaches no hidden book, since what a library keeps there would reveal records with other tags. */
   reaches(book: string): boolean {
     const { tenantPrefix = "", tags, isForSharedBooks } = this.grant;
     if (tags !== undefined && book.includes(HIDDEN_MARK)) return false;
@@ -154,7 +154,7 @@ export class Rights {
     if (!this.grant.scopes.includes("consume")) this.require("append");
   }
 
-  /** Why it may not use this tag, in a filter, a condition or a trim. No tag stands for all of a book's records. */
+  /** Why it may not use this tag in a filter, a condition or a trim. `undefined` as the tag means the whole book. */
   refusalOfTag(tag: string | undefined): Problem | undefined {
     const { tags } = this.grant;
     if (tags === undefined || (tag !== undefined && tags.includes(tag))) return undefined;

@@ -67,7 +67,10 @@ function rangeIn(log: number, query: AuditQuery, tenant: AuditRange["tenant"]): 
   return { tenant, sinceMs, before: placeIn(log, query.after), limit: limitOf(query) + 1 };
 }
 
-/** A cursor is TIME-LOG-NUMBER. Of the events at that very time, the earlier logs' have been listed, and the later logs' not. */
+/**
+ * Where this log's events go on after a cursor, which is the TIME-LOG-NUMBER of the last event listed. Events of the same
+ * time are listed log by log. So a log before LOG goes on with older events, and a log after it still has those at TIME.
+ */
 function placeIn(log: number, after: string | undefined): AuditPlace | undefined {
   if (after === undefined) return undefined;
   if (!/^\d{1,15}-\d{1,3}-\d{1,15}$/.test(after)) throw invalid("after", "must be the next of the page before");

@@ -11,8 +11,8 @@ import type { Credential, LogStep } from "./log-service.ts";
 import { askLog, type GatewayLogs, numberOfLog } from "./logs.ts";
 
 /**
- * Finds a tenant's log by its name, for the admin, services and JWTs; a stored token of the tenant names the log. The first log has
- * the directory.
+ * Finds a tenant's log by the tenant's name, for admins, services and JWTs. A tenant's stored token needs no lookup,
+ * since it names the log. The first log has the directory.
  *
  * A new tenant is registered in the directory and then opened in its log. A deleted one is closed there and then
  * unregistered. A crash between the two steps leaves a name with no tenant, which the next create or delete cleans up.

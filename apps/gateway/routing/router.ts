@@ -170,6 +170,7 @@ export class Router implements Service {
     step: (log: LogService, principal: Principal, caller: NamedCaller | undefined) => Value,
   ): Value | undefined {
     const caller = this.callers.known(token);
+    // A service or admin token that is not known yet needs a lookup, which may have to wait.
     if (caller === undefined ? isSystemToken(token) : refusalIn(caller, tenant)) return undefined;
     const row = caller && this.directory.cachedRow(tenant);
     const number = caller ? row?.log : addressOf(token)?.log;
@@ -190,7 +191,7 @@ function refusalIn({ rights, jwt }: NamedCaller, tenant: string): WeftlogError |
   return rights.inTenant(tenant) ? undefined : rights.outOfReach();
 }
 
-/** A lane that is current only while something more holds, of which its log knows nothing. */
+/** A lane that also ends once `holds` is false. A JWT needs one, since the log does not hear when its key is removed. */
 class GuardedLane implements AppendLane {
   readonly append: AppendLane["append"];
   private readonly lane: AppendLane;

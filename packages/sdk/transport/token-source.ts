@@ -35,7 +35,7 @@ export class TokenSource {
     return typeof this.option === "function";
   }
 
-  /** The token to connect with. An outage does not make it ask the function again and again. */
+  /** The token to connect with. It is kept until it is renewed or refused, so redialling does not call the function. */
   async current(): Promise<string> {
     return this.token ?? this.ask();
   }

@@ -31,7 +31,8 @@ export function addToken(context: FoldContext, command: CommandOf<"addToken">): 
   const isRevoked = maker !== undefined && (!find(maker) || ancestors.some((id) => find(id)?.hash === DISABLED));
   if (isRevoked) return { problem: unauthenticated().toProblem() };
   if (ancestors.length > MAX_TOKEN_ANCESTORS) {
-    // The nearest goes, so that a leaked token cannot push its own id out by replacing itself again and again.
+    // Forgets the most recent ancestor that no longer exists. If it forgot the oldest, a thief could escape the cascade
+    // from a leaked token by replacing that token again and again.
     const gone = ancestors.findIndex((id) => !find(id));
     if (gone < 0) return { problem: TOO_DEEP };
     ancestors.splice(gone, 1);

@@ -23,10 +23,8 @@ export async function producerOfKey(
   if (producer !== undefined) throw invalid("idempotencyKey", "cannot be combined with a producer");
   checkName("idempotencyKey", "idempotencyKey", idempotencyKey);
   const digest = await scheduler.run(tenant.name, digestOfFrame(frame));
-  const fullId = hash("sha256", scopeOf(new Rights(grant), idempotencyKey, frame) + idempotencyKey, "buffer").subarray(
-    0,
-    PRODUCER_ID_BYTES,
-  );
+  const scope = scopeOf(new Rights(grant), idempotencyKey, frame);
+  const fullId = hash("sha256", scope + idempotencyKey, "buffer").subarray(0, PRODUCER_ID_BYTES);
   // Format 1 stored a key under an id of the full length. Only a key's row has a digest.
   const isOfFormat1 = livingProducer(catalog, producerKey(tenant.id, fullId), role.index.steadyTime)?.digest;
   const id = isOfFormat1 ? fullId : fullId.subarray(0, KEY_ID_BYTES);
@@ -34,8 +32,9 @@ export async function producerOfKey(
 }
 
 /**
- * Under a token with exact books or with tags, each book and tag has keys of its own, or a mismatch would show which
- * keys other users have. They are those of the first record, which stay the same when a renewed token has more of them.
+ * A prefix for the key. Under a token with exact books or with tags, each book and tag has keys of its own. Otherwise the
+ * error for a reused key would show which keys other users have. The book and tag come from the first record, not from
+ * the token, so a retry still matches after the token is renewed with more books or tags.
  */
 function scopeOf(rights: Rights, key: string, frame: Uint8Array): string {
   if (rights.isWhole) return "";
