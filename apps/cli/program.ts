@@ -7,6 +7,7 @@ import { addBook } from "./commands/book.ts";
 import { addCluster } from "./commands/cluster.ts";
 import { addDefaults } from "./commands/defaults.ts";
 import { addDemo } from "./commands/demo.ts";
+import { addErase } from "./commands/erase.ts";
 import { addFunction } from "./commands/function.ts";
 import { addGroup } from "./commands/group.ts";
 import { addImport } from "./commands/import.ts";
@@ -67,6 +68,7 @@ export function buildProgram(): Command {
   addShard(program);
   addLog(program);
   addServer(program);
+  addErase(program);
   addReclaim(program);
   addBackup(program);
   addVerify(program);

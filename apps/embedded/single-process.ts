@@ -1,3 +1,4 @@
+import type { ContinuousBackup } from "../../packages/backup/continuous.ts";
 import { randomId } from "../../packages/log/disk/data-directory.ts";
 import { type DiskSizes, DiskSpace } from "../../packages/log/disk/disk-space.ts";
 import { Driver, type Logger } from "../../packages/log/runtime/driver.ts";
@@ -13,9 +14,10 @@ import { keptAdminToken } from "../gateway/auth/admin-token.ts";
 import { openJwts } from "../gateway/auth/open-jwts.ts";
 import type { Service } from "../gateway/contract/service.ts";
 import { Scheduler } from "../gateway/fairness/event-loop-scheduler.ts";
+import { type BackupOptions, startBackup } from "../gateway/log/backing-up.ts";
 import type { LogService } from "../gateway/log/log-service.ts";
 import type { GatewayLogs } from "../gateway/log/logs.ts";
-import { type GatewaySettings, IndexedLog } from "../gateway/routing/indexed-log.ts";
+import { type GatewaySettings, type GatewaySetup, IndexedLog } from "../gateway/routing/indexed-log.ts";
 import { Router } from "../gateway/routing/router.ts";
 import { Orderer } from "../orderer/core/orderer.ts";
 import { DEFAULT_SETTINGS, type OrdererSettings } from "../orderer/core/settings.ts";
@@ -45,17 +47,24 @@ export function startSingleProcess(options: SingleProcessOptions): Promise<Singl
   return Lifetime.begin(options.data, "embedded", async (life) => {
     life.directory.raiseFormat();
     const adminToken = options.adminToken ?? keptAdminToken(life.directory.path);
-    const jwts = await openJwts(life, options.jwt, options.logger ?? SILENT);
-    const log = startRoles(life, options);
+    const { logger = SILENT, metrics = new Metrics() } = options;
+    const jwts = await openJwts(life, options.jwt, logger);
+    const backup: { started?: ContinuousBackup | undefined } = {};
+    const log = startRoles(life, { ...options, logger, metrics, backupStatus: () => backup.started?.status() });
     life.onHalt(() => log.halt());
     life.onClose(() => log.close(() => life.fault === undefined));
     await until(() => life.fault !== undefined || log.whyNotServing() === undefined);
-    return { service: new Router(onlyLog(life, log), adminToken, jwts), adminToken };
+    const logs = onlyLog(life, log);
+    backup.started = await startBackup(life, logs, { ...options, logger, metrics });
+    return { service: new Router(logs, adminToken, jwts), adminToken };
   });
 }
 
-function startRoles(life: Lifetime, options: SingleProcessOptions): IndexedLog {
-  const { logger = SILENT, metrics = new Metrics() } = options;
+function startRoles(
+  life: Lifetime,
+  options: SingleProcessOptions & BackupOptions & Pick<GatewaySetup, "backupStatus">,
+): IndexedLog {
+  const { logger, metrics } = options;
   const { path: directory, id } = life.directory;
   const space = new DiskSpace(directory, options);
   const disk = openOnlyFiles(life, space, logger);

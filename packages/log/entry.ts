@@ -91,8 +91,8 @@ export type Change =
   | { type: "drop"; segment: number }
   /** `before` is the state before this entry, deflated and in base64, for a follower that lacks the earlier entries. */
   | { type: "checkpoint"; checkpoint: Checkpoint; before: string }
-  /** Tells storage to erase at once everything that was deleted before this entry. */
-  | { type: "erase" }
+  /** Tells storage to do its part of the erasure that was asked for at `seq`. In format 1 that was the entry's own seq. */
+  | { type: "erase"; seq?: number }
   /** An event for the index's audit trail. `origin` identifies its request, so that a repeat is recorded once. */
   | { type: "audit"; note: AuditNote; tenant?: number | undefined; origin: string }
   /** Skips seqs: the next one given out is higher than `seq`. */
@@ -108,6 +108,7 @@ export type Change =
       policy: Policy;
       quorum: number;
       servers: { id: string; name: string }[];
+      suspendsTokens?: boolean;
     };
 
 export interface Entry {

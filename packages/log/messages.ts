@@ -2,12 +2,12 @@ import { Packr } from "msgpackr";
 /** The messages between roles. On the bus each is MessagePack of [version, message], and may come twice or never. */
 import type { AuditNote } from "../wire/audit.ts";
 import type { Problem } from "../wire/errors.ts";
-import type { LogStatus, Policy, ServerStatus, ShardStatus } from "../wire/status.ts";
+import type { BackupStatus, LogStatus, Policy, ServerStatus, ShardStatus } from "../wire/status.ts";
 import type { Checkpoint, Progress } from "./entry.ts";
 import type { Point } from "./state.ts";
 import type { Tree } from "./tree.ts";
 
-export const BUS_VERSION: number = 3;
+export const BUS_VERSION: number = 4;
 
 /** What a fetch asks of a segment's holder. Each item of the reply has its own checksum. */
 export type Wanted =
@@ -40,7 +40,7 @@ type LeaderTask =
   | { type: "checkpoint"; checkpoint: Checkpoint }
   | { type: "drop"; segment: number }
   | { type: "jump"; seq: number }
-  /** Has storage erase everything that had been deleted by this seq. */
+  /** Has storage do its part of the erasure that was asked for at this seq. */
   | { type: "erase"; seq: number }
   | { type: "addShard"; name?: string; policy?: Policy; copies?: number; servers?: string[] }
   | { type: "finalizeShard"; shard: string; successor?: string; graceMs?: number }
@@ -64,8 +64,8 @@ export interface LogReport {
   servers: ServerStatus[];
   /** For each live storage server and gateway, by id: the seq of the last erasure that it has finished. */
   erased: Record<string, number>;
-  /** The seq of the last erasure that came before both of the kept checkpoints. */
-  checkpointsErased: number;
+  /** What the gateways that back up say. */
+  backups: BackupStatus[];
   /** Why nothing can be erased, if that is so. */
   cannotErase?: string | undefined;
 }
@@ -76,6 +76,8 @@ export interface LiveParts {
   header: boolean;
   /** An upper bound on the batch's size after compaction. */
   bytes: number;
+  /** The seq of the latest erasure or deletion that may concern the batch. Whoever has not carried that out must compact it. */
+  erasedAt: number;
 }
 
 /** The gateway that runs a log's retention and checkpoints, and tells storage which records are live. */
@@ -144,6 +146,10 @@ export interface GatewayHeartbeat extends Heartbeat {
   deathsVersion: number;
   /** The seq of the last erasure that its index has carried out. */
   erased: number;
+  /** The log times of the first deletion and the first trim that may still be on some disk. */
+  deletedSince?: number | undefined;
+  trimmedSince?: number | undefined;
+  backup?: BackupStatus | undefined;
 }
 
 export type Message =

@@ -44,6 +44,8 @@ export interface Segment {
   recruit?: { from: string; to: string } | undefined;
   /** The position of the last change to its holders or its recruit. */
   changedAt: number;
+  /** The position at which a recruit last became a holder. */
+  copiedAt?: number;
 }
 
 /** An entry's position, and the last seq that it gave out. */
@@ -91,7 +93,7 @@ export class LogState {
   droppedAt: number = 0;
   /** The ranges of seqs that restores skipped, ends excluded. A cursor in one points at records that were lost. */
   lost: [after: number, before: number][] = [];
-  /** The last entry that asked storage to erase. */
+  /** The position of the last entry that asked storage to erase, and the seq at which that erasure was asked for. */
   erasure: Point = { position: 0, seq: 0 };
   readonly servers: Map<string, Server> = new Map();
   /** By `memberId`: gateways, orderers, and storage servers that failed and have left `servers`. */
@@ -238,7 +240,7 @@ export class LogState {
       case "restore":
         return this.restore(change);
       case "erase":
-        this.erasure = { position: this.position, seq: this.seq };
+        this.erasure = { position: this.position, seq: change.seq ?? this.seq };
         return;
       case "drop":
         this.segments.delete(change.segment);
@@ -322,6 +324,7 @@ export class LogState {
     segment.changedAt = this.position;
     if (change.type === "handover") {
       const { from, to } = segment.recruit!;
+      segment.copiedAt = this.position;
       segment.holders = segment.holders.map((holder) => (holder === from ? to : holder));
     }
     segment.recruit = change.type === "recruit" ? { from: change.from, to: change.to } : undefined;

@@ -7,6 +7,8 @@ export type {
   Changes,
   Merge,
   Count,
+  Erased,
+  Selector,
   FinalizeOptions,
   Defaults,
   Quota,

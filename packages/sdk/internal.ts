@@ -53,3 +53,4 @@ export { activeTrace, withTrace } from "./telemetry/headers.ts";
 export { isObserved } from "./telemetry/instruments.ts";
 export { Operation, processing, type Subject } from "./telemetry/operation.ts";
 export { WorkSpan } from "./telemetry/work-span.ts";
+export { SOURCE_BOOK_HEADER, SOURCE_SEQ_HEADER } from "../wire/names.ts";

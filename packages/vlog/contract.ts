@@ -11,6 +11,7 @@
  */
 
 import type { LeaderRequest } from "../log/messages.ts";
+import type { BatchRange } from "../log/state.ts";
 import type { MaybePromise } from "../primitives/maybe-promise.ts";
 import type {
   BookInfo,
@@ -30,10 +31,14 @@ import type { ResolvedPlacement } from "../wire/placement.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../wire/requests.ts";
 import type { Grant } from "../wire/rights.ts";
 import type { AuditRange } from "./index/audit.ts";
-import type { AuditRow, BookRow, DirectoryRow, Facts, TenantRow, TokenRow } from "./index/catalog.ts";
+import type { Address, AuditRow, BookRow, DirectoryRow, Facts, TenantRow, TokenRow } from "./index/catalog.ts";
 import type { Command, Effect } from "./index/commands.ts";
+import type { Waiting } from "./index/erasures.ts";
 import type { Blame } from "./interference/meter.ts";
-import type { JudgedFrame } from "./operations/append.ts";
+import type { ImportedRecords, JudgedFrame } from "./operations/append.ts";
+import type { BackupState, LiveBatches } from "./operations/backup.ts";
+import type { CopyCursor, CopyStep } from "./operations/copy-out.ts";
+import type { Erasure } from "./operations/erase.ts";
 import type { ListPage } from "./operations/lists.ts";
 import type { ChangeWait } from "./operations/read.ts";
 import type { FeedQuery } from "./read/changes.ts";
@@ -42,20 +47,31 @@ import type { TailQuery } from "./read/tail.ts";
 
 export { SYSTEM_TENANT } from "./index/catalog.ts";
 export type { AuditPlace, AuditRange } from "./index/audit.ts";
-export type { AuditRow, BookRow, DirectoryRow, StoredBookSettings, TenantRow, TokenRow } from "./index/catalog.ts";
+export type {
+  Address,
+  AuditRow,
+  BookRow,
+  CopiedRow,
+  DirectoryRow,
+  Move,
+  StoredBookSettings,
+  TenantRow,
+  TokenRow,
+} from "./index/catalog.ts";
 export type { Command, Effect, ServiceTokens } from "./index/commands.ts";
 export { LEAP_MS } from "./index/log-index.ts";
-export { BEING_IMPORTED, noSuchTenant, noSuchToken, overQuota } from "./index/refusals.ts";
+export { BEING_IMPORTED, isAway, MOVING, noSuchTenant, noSuchToken, overQuota } from "./index/refusals.ts";
 export type { Blame, WaitListener };
 export { activityOf, historyOf, interferenceOf } from "./interference/reports.ts";
 export type { LedgerQuestion } from "./interference/questions.ts";
 export type { NamedCharge, NamedCounts, NamedHistory } from "./interference/ledger.ts";
-export type { JudgedFrame } from "./operations/append.ts";
+export type { BackupState, CopyCursor, ImportedRecords, JudgedFrame, LiveBatches };
+export { DEFAULT_ERASE_WITHIN_MS } from "./janitor/deadline.ts";
 export { ABANDONED } from "./operations/context.ts";
 export { PARSED_SETTINGS_FACTOR } from "./operations/lists.ts";
 export type { TailQuery };
 
-export interface VirtualLogs extends Availability, Lookups, Records, AcrossTenants, Lists, Administration {}
+export interface VirtualLogs extends Availability, Lookups, Records, AcrossTenants, Lists, Moves, Administration {}
 
 interface Availability {
   /** The last seq that the index has applied. */
@@ -88,21 +104,27 @@ interface Availability {
 interface Lookups {
   /** Changes whenever a tenant, a book's row, a token or a quota may have. */
   readonly catalogVersion: number;
-  logSettings(): Pick<Facts, "defaultQuota" | "auxClearedAt" | "erasureAskedAt" | "serviceTokensAt">;
+  logSettings(): Pick<Facts, "defaultQuota" | "auxClearedAt" | "erasureAskedAt" | "serviceTokensAt" | "erasures">;
+  /** Since when deleted and trimmed data has been waiting to leave the disks, if any is. */
+  unerased(): Waiting;
   /** A tenant's id and log, by its name. Only the first log has the directory. */
   directoryRow(name: string): DirectoryRow | undefined;
+  /** The tenants that had this log and id before a move or an import. Only the first log knows them. */
+  namesWithAlias(address: Address): string[];
   tenant(id: number): TenantRow | undefined;
   /** The tenant's own quota over the default one. It is the same object until either changes, unless both are set. */
   quota(tenant: TenantRow): Quota;
   /** Service tokens and named admin tokens belong to `SYSTEM_TENANT`. The first log has them, and the others copies. */
   token(tenant: number, id: string): TokenRow | undefined;
   serviceTokens(): TokenRow[];
+  /** Whether the token came from a backup, and the admin has not resumed those yet. */
+  isSuspended(token: TokenRow): boolean;
   /** Whether any token descends from this one, which may be gone. For `SYSTEM_TENANT`, in any tenant. */
   hasDescendants(tenant: number, id: string): boolean;
   book(tenant: number, name: string): BookRow | undefined;
   /** With `tags`, its `last` is that of the records which carry one of them. */
   bookInfo(tenant: number, book: BookRow, tags?: string[]): BookInfo;
-  /** How many hidden books belong to this one, deleted ones too. It stops counting at `most`. */
+  /** How many hidden books belong to this one. It stops counting at `most`. */
   countHiddenBooks(tenant: number, book: string, most: number): number;
   /** The last seq of a book, or of any of these tags in it; 0 if none, or the book is trimmed past it. Tag trims do not count. */
   lastSeq(tenant: number, book: BookRow, tags?: string[]): number;
@@ -134,8 +156,18 @@ interface Records {
     grant: Grant,
     answer: (outcome: Verdict | Problem) => void,
   ): boolean;
-  /** Writes one append of an export, with its old seqs and times. A repeat does nothing. */
-  importRecords(tenant: number, records: Omit<Params<"import.records">, "tenant">): Promise<void>;
+  /** Writes one append of an export or a move. A repeat does nothing. */
+  importRecords(tenant: number, records: ImportedRecords): Promise<void>;
+  /**
+   * Searches for the records that match and for their dead letters, and has `write` apply each command that erases them.
+   * It checks no rights.
+   */
+  erase(
+    tenant: TenantRow,
+    erasure: Erasure,
+    write: (command: Command) => Promise<void>,
+    signal?: AbortSignal,
+  ): Promise<void>;
   /**
    * Writes a change to a tenant, book or token, and resolves with its effect. A command that `needsSpace` is refused on
    * a full disk; any other may use the disk's reserve.
@@ -197,13 +229,27 @@ interface Lists {
     options: Params<"book.list">,
     signal?: AbortSignal,
   ): Promise<ListPage<BookInfo>>;
-  /** Hidden books too, and deleted ones whose floor a new book of their name would inherit. */
+  /** Hidden books too. */
   exportBooks(tenant: TenantRow, options: ListOptions, signal?: AbortSignal): Promise<ListPage<ExportedBook>>;
   /** Only the tokens that can do nothing beyond `grant`. */
   listTokens(tenant: TenantRow, grant: Grant, options: ListOptions, signal?: AbortSignal): Promise<ListPage<TokenRow>>;
   listTagFloors(tenant: number, book: string, after?: string): Result<"export.tagFloors">;
+  /** The tokens, producers, usage and deleted books' floors that an export as of `through` carries. */
+  exportRows(tenant: number, through: number, after?: string): Result<"export.rows">;
   /** Audit events, newest first. It takes one step, so the range's limit must be small. */
   listAudit(range: AuditRange): AuditRow[];
+}
+
+/** What the gateway that carries out the moves to other logs needs. */
+interface Moves {
+  /** Whether the leader has chosen this gateway for the work that must happen only once. */
+  readonly isJanitor: boolean;
+  /** The tenants whose moves have not ended. Some may have been deleted meanwhile. */
+  movingTenants(): number[];
+  /** Also gives the row that a deleted tenant leaves. */
+  tenantOrRemains(id: number): TenantRow | undefined;
+  /** The next step of a moving tenant's copy. Start with no cursor. */
+  copyOut(tenant: number, cursor: CopyCursor | undefined): Promise<CopyStep>;
 }
 
 interface Administration {
@@ -211,8 +257,10 @@ interface Administration {
   requireShards(field: string, names?: readonly string[]): Promise<void>;
   /** Resolves with the leading orderer's result. */
   askLeader(request: LeaderRequest): Promise<unknown>;
-  /** The three parts of a backup, as they are stored. */
-  backupState(): Promise<Result<"backup.state">>;
-  backupEntries(from: number): Promise<Result<"backup.entries">>;
-  backupBatches(range: Omit<Params<"backup.batches">, "log">): Promise<Result<"backup.batches">>;
+  /** The metalog's state as this gateway knows it. `erasedAt` is the last erasure that the backup has carried out. */
+  backupState(erasedAt: number): BackupState;
+  /** These two give the first few as they are stored, or none if those have been reclaimed. */
+  backupEntries(from: number): Promise<Uint8Array[]>;
+  backupBatches(range: BatchRange): Promise<Uint8Array[]>;
+  liveBatches(range: BatchRange): Promise<LiveBatches>;
 }

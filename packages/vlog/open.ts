@@ -9,15 +9,20 @@ import { Rights } from "../wire/rights.ts";
 import type { VirtualLogs } from "./contract.ts";
 import { listEvents } from "./index/audit.ts";
 import { type BookRow, LOG_READERS } from "./index/catalog.ts";
-import { keyOfName, streamKey } from "./index/store/keys.ts";
+import { namesWithAlias } from "./index/directory-commands.ts";
+import { unfinished } from "./index/erasures.ts";
+import { idOfKey, keyOfName, streamKey } from "./index/store/keys.ts";
 import { hasDescendants } from "./index/tokens.ts";
 import { countProducers, quotaOf, usageOf } from "./index/usage.ts";
 import { findTenants, readAcross, readChanges } from "./operations/across-tenants.ts";
 import { append, importRecords, tryAppend } from "./operations/append.ts";
-import { backupBatches, backupEntries, backupState } from "./operations/backup.ts";
+import { backupBatches, backupEntries, backupState, liveBatches } from "./operations/backup.ts";
 import { bookInfo, countHiddenBooks, floorIfNothingToTrim, lastSeqOfAny } from "./operations/books.ts";
 import { writeCommand } from "./operations/command.ts";
 import { OperationContext, type TenantScheduler } from "./operations/context.ts";
+import { copyOut } from "./operations/copy-out.ts";
+import { exportedRows } from "./operations/copy-rows.ts";
+import { erasingCommands } from "./operations/erase.ts";
 import { listDirectory, listTagFloors, listTenants, listTokens, pageOfBooks } from "./operations/lists.ts";
 import { placementVersion, requireShards, resolvePlacement } from "./operations/placement.ts";
 import { hasRecordsAfter, runQuery, waitForChange } from "./operations/read.ts";
@@ -26,6 +31,7 @@ import type { IndexQuery } from "./read/page-read.ts";
 import { GatewayRole, type GatewayRoleOptions } from "./role/gateway-role.ts";
 
 export { DEFAULT_CACHE_BYTES } from "./cache/body-cache.ts";
+export { erasurePolicy } from "./janitor/deadline.ts";
 export { faultOfIndex, LmdbIndexStore } from "./index/store/lmdb.ts";
 export { InterferenceLedger } from "./interference/ledger.ts";
 export { answerFrom, reportCharges } from "./interference/questions.ts";
@@ -105,6 +111,9 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     },
     logSettings: () => catalog.facts,
     directoryRow: (name) => catalog.directory.get(keyOfName(name)),
+    namesWithAlias: (address) => namesWithAlias(catalog, address),
+    unerased: () => unfinished(catalog.facts.erasures),
+    isSuspended: (token) => catalog.isSuspended(token),
     tenant: (id) => catalog.tenant(id),
     quota: (tenant) => quotaOf(catalog, tenant),
     token: (tenant, id) => catalog.token(tenant, id),
@@ -126,6 +135,9 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     append: (tenant, request, grant) => append(context, storageQuota, tenant, request, grant),
     tryAppend: (tenant, request, grant, answer) => tryAppend(context, storageQuota, tenant, request, grant, answer),
     importRecords: (tenant, records) => importRecords(context, tenant, records),
+    async erase(tenant, erasure, write, signal) {
+      for await (const command of erasingCommands(context, tenant, erasure, signal)) await write(command);
+    },
     command: (tenant, command, needsSpace = false) => writeCommand(context, storageQuota, tenant, command, needsSpace),
     read(tenant, request, signal, onWait) {
       const query: IndexQuery = { ...request, tenant: tenant.id };
@@ -170,22 +182,34 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     listBooks(tenant, grant, options, signal) {
       const rights = new Rights(grant);
       const { hidden, contains = "" } = options;
-      const isShown = ({ deleted, name }: BookRow): boolean =>
-        !deleted && (hidden || !name.includes(HIDDEN_MARK)) && name.includes(contains) && rights.reaches(name);
+      const isShown = ({ name }: BookRow): boolean =>
+        (hidden || !name.includes(HIDDEN_MARK)) && name.includes(contains) && rights.reaches(name);
       const itemOf = (book: BookRow): BookInfo | undefined =>
         isShown(book) ? bookInfo(index, tenant.id, book, grant.tags) : undefined;
       return pageOfBooks(context, tenant, itemOf, options, signal, grant.tags?.length);
     },
     exportBooks(tenant, options, signal) {
-      const itemOf = (book: BookRow): ExportedBook | undefined =>
-        !book.deleted || book.floor > 0
-          ? { ...bookInfo(index, tenant.id, book), deleted: book.deleted, hasTagFloors: book.hasTagFloors }
-          : undefined;
+      const itemOf = (book: BookRow): ExportedBook => ({
+        ...bookInfo(index, tenant.id, book),
+        hasTagFloors: book.hasTagFloors,
+      });
       return pageOfBooks(context, tenant, itemOf, options, signal);
     },
     listTokens: (tenant, grant, options, signal) => listTokens(context, tenant, grant, options, signal),
+    exportRows: (tenant, through, after) => exportedRows(index, tenant, through, after),
     listAudit: (range) => listEvents(catalog, range),
     listTagFloors: (tenant, book, after) => listTagFloors(index, tenant, book, after),
+
+    get isJanitor() {
+      return role.janitor.isChosen;
+    },
+    movingTenants() {
+      const ids: number[] = [];
+      catalog.moves.scan("", "", (key) => ids.push(idOfKey(key, 0)) > 0);
+      return ids;
+    },
+    tenantOrRemains: (id) => catalog.tenants.of(id),
+    copyOut: (tenant, cursor) => copyOut(context, tenant, cursor),
 
     requireShards: (field, names) => requireShards(context, field, names),
     async askLeader(request) {
@@ -194,7 +218,8 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
         role.leaderClient.ask(request, (reply) => settle(reply ? reply.problem : silence, reply?.result)),
       );
     },
-    backupState: () => backupState(context),
+    backupState: (erasedAt) => backupState(context, erasedAt),
+    liveBatches: (range) => liveBatches(context, range),
     backupEntries: (from) => backupEntries(context, from),
     backupBatches: (range) => backupBatches(context, range),
   };

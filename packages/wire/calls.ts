@@ -145,6 +145,12 @@ export interface TenantInfo extends TenantSettings {
   createdAt: string;
   /** An import into it has begun and not ended. */
   importing?: boolean;
+  /** It takes no writes, since it was exported with `--freeze`. */
+  frozen?: boolean;
+  /** The log that it is being copied to. */
+  movingTo?: string;
+  /** Why its last move was given up. */
+  moveFailure?: string;
 }
 
 export interface BookInfo extends BookSettings {
@@ -157,8 +163,32 @@ export interface BookInfo extends BookSettings {
 }
 
 export interface ExportedBook extends BookInfo {
-  deleted: boolean;
   hasTagFloors: boolean;
+}
+
+/** A row of the index that an export carries: a token, a producer, the usage, or a deleted book's floor. */
+export interface ExportedRow {
+  table: string;
+  key: string;
+  row?: object | undefined;
+}
+
+/** A log's number and a tenant's id there, as its tokens name them. */
+export interface TokenAddress {
+  log: number;
+  id: number;
+}
+
+/** Which records to erase. Exactly one field must be given, and `seqs` only for a book. */
+export interface Selector {
+  tag?: string | undefined;
+  key?: string | undefined;
+  seqs?: number[] | undefined;
+}
+
+export interface Erased {
+  /** How many records, dead letters included. */
+  erased: number;
 }
 
 export interface TagFloor {
@@ -174,6 +204,8 @@ export interface TokenInfo extends TokenSettings {
   createdAt: string;
   /** Absent if the token is older than this field. */
   createdBy?: Actor;
+  /** It came from a backup, and does not work until the admin resumes those tokens. */
+  suspended?: boolean;
 }
 
 export interface ServiceTokenInfo extends ServiceTokenSettings, TokenInfo {
@@ -293,6 +325,9 @@ const CALLS = {
     "none",
   ),
   "tenant.clearAux": call<OfTenant, Nothing>("idempotent"),
+  "tenant.erase": call<OfTenant & Omit<Selector, "seqs">, Erased>("idempotent"),
+  /** Answers once the tenant is served by that log. The move goes on if the caller leaves. */
+  "tenant.move": call<OfTenant & { log: string }, TenantInfo>("idempotent"),
   "all.access": call<Nothing, AllTenantsAccess>("none"),
   "all.changes": call<TenantRange & ChangesQuery, ChangesPage>("none"),
   /** Leaves out the tenants that are deleted, or out of the range. */
@@ -307,6 +342,7 @@ const CALLS = {
   >("none"),
   "book.tail": call<OfBook & AtPosition & { tags?: string[] }, Tail>("none"),
   "book.trim": call<OfBook & { through: number; tag?: string }, { floor: number }>("idempotent"),
+  "book.erase": call<OfBook & Selector, Erased>("idempotent"),
   /** `value` is JSON text, or with `binary`, base64. */
   "book.setAux": call<OfBook & AtPosition & { seq: number; name: string; value: string; binary: boolean }, Nothing>(
     "idempotent",
@@ -315,6 +351,12 @@ const CALLS = {
   "book.placements": call<OfTenant & { books: string[] }, Placements>("none"),
   /** Records the export in the audit trail. */
   "export.begin": call<OfTenant, Nothing>("idempotent"),
+  "export.freeze": call<OfTenant & { frozen: boolean }, Nothing>("idempotent"),
+  "export.addresses": call<OfTenant, { addresses: TokenAddress[] }>("none"),
+  "export.rows": call<
+    OfTenant & { through: number; after?: string | undefined },
+    { rows: ExportedRow[]; next?: string }
+  >("none"),
   "export.books": call<OfTenant & ListOptions, { books: ExportedBook[]; next?: string }>("none"),
   "export.tagFloors": call<OfBook & { after?: string }, { tags: TagFloor[]; next?: string }>("none"),
   /** For a tenant with no book yet, whose old seqs go up to `through`. It takes no appends until `import.end`. */
@@ -322,6 +364,8 @@ const CALLS = {
   /** One append, in base64, with its records' old seqs and times. Seqs rise with each call; a repeat does nothing. */
   "import.records": call<OfTenant & { frame: string; seqs: number[]; times: number[] }, Nothing>("idempotent"),
   "import.floor": call<OfBook & { tag?: string; floor: number }, Nothing>("idempotent"),
+  "import.rows": call<OfTenant & { rows: ExportedRow[] }, Nothing>("idempotent"),
+  "import.addresses": call<OfTenant & { addresses: TokenAddress[] }, Nothing>("idempotent"),
   "import.end": call<OfTenant, Nothing>("idempotent"),
   "token.create": call<OfTenant & TokenSettings, TokenInfo & { token: string }>("once"),
   "token.get": call<OfToken, TokenInfo>("none"),
@@ -330,6 +374,8 @@ const CALLS = {
   "serviceToken.create": call<ServiceTokenSettings, ServiceTokenInfo & { token: string }>("once"),
   "serviceToken.get": call<{ id: string }, ServiceTokenInfo>("none"),
   "serviceToken.delete": call<{ id: string } & RevokeOptions, Nothing>("once"),
+  /** Ends the suspension of every token that came from a backup, the tenants' too. */
+  "serviceToken.resume": call<Nothing, Nothing>("idempotent"),
   "serviceToken.list": call<Omit<ListOptions, "prefix">, { tokens: ServiceTokenInfo[]; next?: string }>("none"),
   "audit.list": call<AuditQuery, AuditPage>("none"),
   "audit.ofTenant": call<OfTenant & AuditQuery, AuditPage>("none"),

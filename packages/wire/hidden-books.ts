@@ -14,6 +14,8 @@ interface HiddenBookProperties {
   holdsExpiry?: true;
   /** A record in it that carries `REWIND_TAG` is entered in the audit trail. */
   takesRewinds?: true;
+  /** Its records have the keys that users gave them, so erasing a key across the tenant reaches them. */
+  holdsMessages?: true;
 }
 
 /**
@@ -25,6 +27,7 @@ const KINDS: readonly (HiddenBookProperties & { suffix: RegExp })[] = [
   { suffix: /^\/\$group\//, holdsProgress: true, isOpenToConsumers: true },
   { suffix: /^\/\$processor\//, isOpenToConsumers: true },
   { suffix: /^\/\$(?:queue|store|functions)(?:\/|$)/, isTrimmedByWriters: true },
+  { suffix: /^\/\$queue$/, holdsMessages: true },
   { suffix: /^\/\$stream$/, holdsProgress: true },
   // The control book of a group or processor, and the state of a Durable Stream. Either may belong to a hidden book.
   { suffix: /\/\$(?:group|processor)\/[^$]+$/, listsTags: true },

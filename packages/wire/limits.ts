@@ -56,3 +56,4 @@ export const MAX_SERVICE_TOKENS: number = 1000;
 export const PRODUCER_WINDOW: number = 32;
 /** Log time after which an idle producer, or an idempotency key, is forgotten. */
 export const PRODUCER_IDLE_MS: number = 24 * 3600 * 1000;
+export const MAX_ERASED_SEQS: number = 1000;

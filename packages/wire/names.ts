@@ -97,3 +97,7 @@ function checkCharacters(field: string, bytes: Uint8Array, start: number, end: n
     at = next;
   }
 }
+
+/** The headers of a dead letter that say which record it is a copy of. `erase` finds the copies by them. */
+export const SOURCE_BOOK_HEADER: string = "weftlog-book";
+export const SOURCE_SEQ_HEADER: string = "weftlog-seq";

@@ -51,7 +51,25 @@ export interface LogStatus {
   keptEntries: number;
   /** Log time jumped ahead, so retention by age is paused until an operator confirms the clock. */
   retentionPaused?: boolean;
+  /** All that was erased or deleted before this time has left the files of every server. RFC 3339. */
+  erasedUntil?: string;
+  /** The same for what was only trimmed. */
+  trimsErasedUntil?: string;
   /** Why it takes no appends now. */
+  trouble?: string;
+}
+
+/** A continuous backup, as a gateway that was started with `--backup-to` sees it. Times are RFC 3339. */
+export interface BackupStatus {
+  to: string;
+  /** The age of the oldest write that it may lack. 0 if it has all. */
+  behindSeconds: number;
+  /** The earliest time that a restore can go back to. Absent until the first copy is complete. */
+  restorableFrom?: string;
+  /** All that was erased or deleted before this time has left it. */
+  erasedUntil?: string;
+  bytes: number;
+  /** Why its last attempt failed. */
   trouble?: string;
 }
 
@@ -61,4 +79,5 @@ export interface ClusterStatus {
   logs: LogStatus[];
   shards: ShardStatus[];
   servers: ServerStatus[];
+  backup?: BackupStatus;
 }

@@ -1,5 +1,7 @@
 import { existsSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { BackupReader } from "../../../packages/backup/restore-point.ts";
+import { openBucket } from "../../../packages/bucket/open.ts";
 import { randomId, RESTORING_FILE, writeDurably } from "../../../packages/log/disk/data-directory.ts";
 import { DiskSpace } from "../../../packages/log/disk/disk-space.ts";
 import { syncDirectory } from "../../../packages/log/disk/lmdb.ts";
@@ -13,7 +15,6 @@ import type { Policy } from "../../../packages/wire/status.ts";
 import { quorumFor } from "../../orderer/core/settings.ts";
 import { durable, openFiles } from "../../storage/lmdb/open-files.ts";
 import { CommandFailure } from "../terminal/failure.ts";
-import { type LogBackup, logStateOf, readManifest, readPack } from "./archive.ts";
 import { type EntryRange, loadMetalogs } from "./load-metalog.ts";
 
 /**
@@ -31,19 +32,43 @@ export interface ClusterTarget extends Pick<RoleOptions, "name" | "connect"> {
   copies: number;
 }
 
-export interface RestoreReport {
-  time: string;
-  logs: { name: string; position: number }[];
+export interface RestoreOptions {
+  target?: ClusterTarget | undefined;
+  until?: Date | undefined;
+  resumeTokens?: boolean | undefined;
 }
 
-export async function restore(source: string, data: string, target?: ClusterTarget): Promise<RestoreReport> {
-  const manifest = readManifest(source);
-  if (manifest === undefined) throw new CommandFailure(`${source} is no backup: it has no backup.json.`);
-  if (target === undefined && manifest.logs.length > 1) {
-    throw new CommandFailure(
-      `${source} has ${manifest.logs.length} logs, and a single process has one. Restore it into a cluster.`,
-    );
+export interface RestoreReport {
+  /** Of the last change that was restored. */
+  time: string;
+  logs: { name: string; position: number }[];
+  tokensSuspended: boolean;
+}
+
+export async function restore(source: string, data: string, options: RestoreOptions = {}): Promise<RestoreReport> {
+  const bucket = await openBucket(source);
+  try {
+    const reader = await BackupReader.open(bucket);
+    const states = await reader.statesAt(options.until?.getTime());
+    if (options.target === undefined && states.length > 1) {
+      throw new CommandFailure(
+        `${source} has ${states.length} logs, and a single process has one. Restore it into a cluster.`,
+      );
+    }
+    const timeMs = Math.max(...states.map(({ time }) => time));
+    const logs = states.map(({ seq }, log) => ({ name: states[0]!.logs[log]!, position: seq }));
+    await restoreInto(data, reader, states, { ...options, timeMs });
+    return { time: new Date(timeMs).toISOString(), logs, tokensSuspended: !options.resumeTokens };
+  } finally {
+    bucket.close();
   }
+}
+
+/** All logs go on from `timeMs`, which also tells the backup's tokens from later ones. */
+type Plan = RestoreOptions & { timeMs: number };
+
+async function restoreInto(data: string, reader: BackupReader, states: LogState[], plan: Plan): Promise<void> {
+  const { target } = plan;
   if (existsSync(data) && readdirSync(data).some((name) => name !== "lost+found")) {
     throw new CommandFailure(`${data} is not empty. Restore into a new directory.`);
   }
@@ -52,28 +77,29 @@ export async function restore(source: string, data: string, target?: ClusterTarg
   const running = await Lifetime.begin(data, target ? "storage" : "embedded", async (life) => {
     const marker = join(life.directory.path, RESTORING_FILE);
     writeDurably(marker, "");
-    const work = new Restoration(source, life, target).run(manifest.logs);
+    const work = new Restoration(reader, life, plan).run(states);
     await Promise.race([work, life.failed.then((error) => Promise.reject(error))]);
     rmSync(marker);
     syncDirectory(life.directory.path);
     return {};
   });
   await running.close();
-  const states = manifest.logs.map(logStateOf);
-  return { time: manifest.time, logs: states.map(({ seq }, log) => ({ name: states[0]!.logs[log]!, position: seq })) };
 }
 
 class Restoration {
-  private readonly source: string;
+  private readonly reader: BackupReader;
+  private readonly plan: Plan;
   private readonly life: Lifetime;
   private readonly target: ClusterTarget | undefined;
   private readonly space: DiskSpace;
   private readonly cluster: string = randomId();
   private readonly servers: { id: string; name: string }[];
 
-  constructor(source: string, life: Lifetime, target: ClusterTarget | undefined) {
+  constructor(reader: BackupReader, life: Lifetime, plan: Plan) {
+    const { target } = plan;
     const missing = Array.from({ length: (target?.copies ?? 1) - 1 }, (_, at) => `${MISSING_COPY}${at + 1}`);
-    this.source = source;
+    this.reader = reader;
+    this.plan = plan;
     this.life = life;
     this.target = target;
     this.space = new DiskSpace(life.directory.path);
@@ -83,20 +109,19 @@ class Restoration {
     ];
   }
 
-  async run(logs: LogBackup[]): Promise<void> {
+  async run(states: LogState[]): Promise<void> {
     const { life, target } = this;
     const restored: EntryRange[] = [];
-    for (const [log, copy] of logs.entries()) {
+    for (const [log, state] of states.entries()) {
       const disk = life.keep(openFiles(life, log, this.space, undefined));
-      restored.push(await this.restoreLog(copy, disk));
+      restored.push(await this.restoreLog(log, state, disk));
     }
     if (target !== undefined) await loadMetalogs(life.keep(await target.connect(life.fail)), restored);
   }
 
-  private async restoreLog(copy: LogBackup, disk: Disk): Promise<EntryRange> {
-    const state = logStateOf(copy);
+  private async restoreLog(log: number, state: LogState, disk: Disk): Promise<EntryRange> {
     const first = state.firstNeededEntry;
-    await this.copyValues(copy, state, disk);
+    await this.copyValues(log, state, disk);
     const entry = this.restoreEntry(state);
     const bytes = encodeEntry(entry);
     disk.put(ENTRY_SERIES, state.position, bytes);
@@ -110,23 +135,12 @@ class Restoration {
     return { first, last: state.position, at: (position) => disk.get(ENTRY_SERIES, position - 1)! };
   }
 
-  private async copyValues(copy: LogBackup, state: LogState, disk: Disk): Promise<void> {
-    const needed = new Map([...state.segments.values()].map(({ id, batches }) => [id, { next: 0, end: batches }]));
-    needed.set(ENTRY_SERIES, { next: state.firstNeededEntry - 1, end: state.position });
-    for (const pack of copy.packs) {
-      for (const { series, number, bytes } of readPack(this.source, pack)) {
-        const range = needed.get(series);
-        if (range?.next !== number || number >= range.end) continue;
-        range.next++;
-        disk.put(series, number, bytes);
-      }
+  private async copyValues(log: number, state: LogState, disk: Disk): Promise<void> {
+    for await (const values of this.reader.valuesAt(log, state)) {
+      for (const { series, number, bytes } of values) disk.put(series, number, bytes);
       if (disk.space().freeBytes < 0)
         throw new CommandFailure(`${this.life.directory.path} has too little space for this backup.`);
       await durable(disk);
-    }
-    for (const [series, { next, end }] of needed) {
-      if (next < end)
-        throw new CommandFailure(`${this.source} is incomplete: it lacks value ${next} of series ${series}.`);
     }
   }
 
@@ -136,7 +150,16 @@ class Restoration {
     const policy = this.target?.policy ?? "replace";
     const seq = Math.max(state.seq + MIN_JUMP, Math.min((Date.now() - JUMP_EPOCH_MS) * SEQS_PER_MS, MAX_DATED_SEQ));
     const quorum = quorumFor(policy, servers.length);
-    const changes: Change[] = [{ type: "restore", cluster, seq, policy, quorum, servers }];
-    return { number: state.entries + 1, previous: state.hash, time: state.time, author: "restore", cut: [], changes };
+    const changes: Change[] = [
+      { type: "restore", cluster, seq, policy, quorum, servers, suspendsTokens: !this.plan.resumeTokens },
+    ];
+    return {
+      number: state.entries + 1,
+      previous: state.hash,
+      time: this.plan.timeMs,
+      author: "restore",
+      cut: [],
+      changes,
+    };
   }
 }

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import type { RoleOptions } from "../../../packages/log/runtime/cluster-process.ts";
 import { DEFAULT_DETECT_MS } from "../../../packages/log/timing.ts";
 import { copiesFor, DEFAULT_SETTINGS } from "../../orderer/core/settings.ts";
-import { dataOption } from "../options/arguments.ts";
+import { dataOption, time } from "../options/arguments.ts";
 import { clientCommand, type ClientFlags, withSession } from "../options/client-command.ts";
 import { addCopiesOptions, type CopiesFlags, ordererSettings } from "../options/orderer-options.ts";
 import { addNatsOptions, checkRoleFlags, nameOption, type RoleFlags } from "../options/role-options.ts";
@@ -14,32 +14,40 @@ import { printable } from "../terminal/printable.ts";
 type NatsFlags = Omit<RoleFlags, "nats" | "detectMs" | "logLevel"> & { nats?: string[]; json?: boolean };
 
 const BACKUP_HELP = `
-A later backup into the same folder copies only what is new. A backup has tenants and tokens
-that were deleted since it was made, and restoring it brings them back.
+A later backup to the same place copies only what is new. To back up continuously, start the
+server with --backup-to. A bucket is reached through the usual AWS_* variables.
 
-Example:
-  weftlog backup /mnt/backups/weftlog`;
+Examples:
+  weftlog backup /mnt/backups/weftlog
+  weftlog backup s3://backups/weftlog`;
 
 const RESTORE_HELP = `
 Examples:
-  weftlog restore /mnt/backups/weftlog --data ./data && weftlog serve --data ./data
+  weftlog restore s3://backups/weftlog --data ./data && weftlog serve --data ./data
+  weftlog restore s3://backups/weftlog --data ./before --until 15m
   weftlog restore /mnt/backups/weftlog --data /var/lib/storage \\
     --nats nats://127.0.0.1:4222 --nats-monitor http://127.0.0.1:8222
 
 With --nats the directory becomes the first storage server of a new cluster. Start the roles
 afterwards, and the cluster makes the other copies.`;
 
+const SUSPENDED = `
+Its tokens are suspended, since some may have been revoked after that. Start the server, revoke
+those again, and run \`weftlog token resume\`.`;
+
 const REBUILD_HELP = `
 Stop every role first. Try each orderer's copy with --dry-run, and use the longest.`;
 
 export function addBackup(program: Command): void {
-  clientCommand(program, "backup <folder>", "copy a running server or cluster")
+  clientCommand(program, "backup <folder|s3-url>", "copy a running server or cluster")
     .option("--prune", "copy afresh, which leaves out what has been reclaimed")
     .addHelpText("after", BACKUP_HELP)
     .action(backUp);
-  const restoring = program.command("restore <folder>").description("make a server or a cluster from a backup");
+  const restoring = program.command("restore <folder|s3-url>").description("make a server or a cluster from a backup");
   addCopiesOptions(withTarget(restoring, "a new, empty directory"))
     .addOption(nameOption())
+    .option("--until <time>", "go back to a time, or to a duration ago such as 15m", time("ago"))
+    .option("--resume-tokens", "let the backup's tokens work at once, even those revoked since")
     .addHelpText("after", RESTORE_HELP)
     .action(restore);
   const rebuilding = program
@@ -64,13 +72,21 @@ async function backUp(folder: string, options: ClientFlags & { prune?: boolean }
   });
 }
 
-async function restore(folder: string, flags: NatsFlags & CopiesFlags): Promise<void> {
+async function restore(
+  folder: string,
+  flags: NatsFlags & CopiesFlags & { until?: Date; resumeTokens?: boolean },
+): Promise<void> {
   const module = await import("../backup/restore.ts");
   const settings = ordererSettings({ ...DEFAULT_SETTINGS, ...flags });
   const role = await roleOf(flags);
   const target = role && { ...role, policy: settings.policy, copies: copiesFor(settings.policy, settings) };
-  const report = await module.restore(folder, flags.data, target);
-  await printResult(flags, report, `Restored ${through(report.logs)}, as of ${printable(report.time)}.`);
+  const report = await module.restore(folder, flags.data, {
+    target,
+    until: flags.until,
+    resumeTokens: flags.resumeTokens,
+  });
+  const text = `Restored ${through(report.logs)}, as of ${report.time}.${report.tokensSuspended ? SUSPENDED : ""}`;
+  await printResult(flags, report, text);
 }
 
 async function rebuild(flags: NatsFlags & { dryRun?: boolean }): Promise<void> {

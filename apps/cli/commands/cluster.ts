@@ -6,6 +6,8 @@ import { addOptions, dataOption, envOption, integer } from "../options/arguments
 import {
   type AccessFlags,
   accessOptions,
+  type ErasureFlags,
+  erasureOptions,
   fairnessOption,
   type GatewayFlags,
   jwtSettings,
@@ -25,7 +27,7 @@ const MAX_PORT = 65_535;
 
 type SharedGatewayFlags = Pick<GatewayFlags, "host" | "port" | "metricsTenants" | "fairness" | "logLevel">;
 
-interface Options extends OrdererFlags, TimingFlags, AccessFlags, SharedGatewayFlags {
+interface Options extends OrdererFlags, TimingFlags, AccessFlags, ErasureFlags, SharedGatewayFlags {
   data: string;
   gateways: number;
   spares: number;
@@ -49,7 +51,13 @@ export function addCluster(program: Command): void {
     envOption("--spares <count>", "storage servers beyond the shards'", integer(0, MAX_PROCESSES)).default(1),
   ]);
   addTimingOptions(addOrdererOptions(command, 2));
-  addOptions(command, [fairnessOption(), ...accessOptions(), metricsTenantsOption(), logLevelOption()])
+  addOptions(command, [
+    fairnessOption(),
+    ...accessOptions(),
+    ...erasureOptions(),
+    metricsTenantsOption(),
+    logLevelOption(),
+  ])
     .addHelpText("after", HELP)
     .action(cluster);
 }
@@ -77,6 +85,7 @@ function planOf(options: Options): ClusterPlan {
   const { metricsTenants, fairness, jwtJwks, jwtIssuer, jwtAudience } = options;
   const jwt = jwtSettings(options) && { jwtJwks, jwtIssuer, jwtAudience };
   const auditRetention = options.auditRetention && `${options.auditRetention}s`;
+  const erasure = { eraseWithin: options.eraseWithin && `${options.eraseWithin}s`, backupTo: options.backupTo };
   return {
     data,
     adminToken: process.env.WEFTLOG_ADMIN_TOKEN || undefined,
@@ -84,7 +93,7 @@ function planOf(options: Options): ClusterPlan {
     copies: copiesPerShard,
     storageServers,
     gateways: Array.from({ length: options.gateways }, (_, index) =>
-      flagsOf({ host, port: port && port + index, metricsTenants, fairness, ...jwt, auditRetention }),
+      flagsOf({ host, port: port && port + index, metricsTenants, fairness, ...jwt, auditRetention, ...erasure }),
     ),
     ordererFlags: flagsOf({ shards, policy, copies, fanIn, autoHigh, autoLow, autoSustainMs }),
     commonFlags: flagsOf({ detectMs: options.detectMs, absenceMs: options.absenceMs, logLevel: options.logLevel }),

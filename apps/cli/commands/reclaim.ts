@@ -7,8 +7,8 @@ import { printResult } from "../terminal/output.ts";
 import { quoted } from "../terminal/printable.ts";
 
 const RECLAIM_HELP = `
-Space is freed in the background anyway. This is for erasure: when it ends, nothing that was
-trimmed or deleted before it began is left in any file of a server that is up.
+Servers do this by themselves, by the deadline of --erase-within. This does it now: when it ends,
+nothing that was erased, deleted or trimmed before it began is in any file of a server that is up.
 
 Example:
   weftlog tenant delete acme && weftlog reclaim`;

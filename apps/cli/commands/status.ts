@@ -3,7 +3,7 @@ import type { Client } from "../../../packages/sdk/index.ts";
 import { clientCommand, connected } from "../options/client-command.ts";
 import { type CommandOutput, fieldTable } from "../terminal/output.ts";
 import { printable } from "../terminal/printable.ts";
-import { logTable, serverTable, shardTable } from "../terminal/status-tables.ts";
+import { backupLines, logTable, serverTable, shardTable } from "../terminal/status-tables.ts";
 
 const PAUSED = "The clock leapt, so retention by age is paused. See `weftlog clock --help`.";
 
@@ -20,6 +20,8 @@ async function status(client: Client): Promise<CommandOutput> {
   const troubles = logs.flatMap(({ name, trouble }) =>
     trouble ? [printable(`Log ${name} takes no appends: ${trouble}`)] : [],
   );
+  const { backup } = value;
   const tables = [fieldTable({ cluster, mode }), logTable(logs), shardTable(shards), serverTable(servers)];
+  if (backup !== undefined) tables.push(backupLines(backup));
   return { value, text: [...tables, ...troubles, ...pause].join("\n\n") };
 }

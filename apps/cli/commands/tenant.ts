@@ -17,6 +17,7 @@ import { quoted } from "../terminal/printable.ts";
 interface Options extends ClientFlags, ListOptions, RetentionFlags {
   name?: string;
   log?: string;
+  freeze?: boolean;
   weight?: number;
   quota?: Quota;
   unset?: ("retention" | "weight" | "quota")[];
@@ -47,8 +48,13 @@ export function addTenant(program: Command): void {
     clientCommand(tenant, "delete <name>", "delete a tenant with all its books and tokens"),
     (name) => `Delete tenant ${quoted(name)} with all its books and tokens?`,
   ).action(connected(remove));
-  const exporting = "write a tenant to a file, with its seqs and without its tokens";
-  clientCommand(tenant, "export <name> <file>", exporting).action(exportTo);
+  clientCommand(tenant, "move <name>", "move a tenant to another log of the cluster, while it is in use")
+    .requiredOption("--log <name>", "the log to move it to; its present log cancels a move")
+    .action(connected(move));
+  clientCommand(tenant, "export <name> <file>", "write a tenant to a file, with its seqs, tokens and idempotency keys")
+    .option("--freeze", "first stop its writes for good, so that the file lacks none")
+    .action(exportTo);
+  clientCommand(tenant, "unfreeze <name>", "let a frozen tenant take writes again").action(unfreeze);
   clientCommand(tenant, "import <file>", "make a tenant from such a file, keeping its seqs")
     .option("--name <name>", "its name here (default: its old one)")
     .option("--log <name>", "the log that it lives on")
@@ -99,12 +105,25 @@ async function remove(client: Client, name: string): Promise<CommandOutput> {
   return { value: { name, deleted: true }, text: `Deleted tenant ${quoted(name)}.` };
 }
 
+async function move(client: Client, name: string, { log }: Options): Promise<CommandOutput> {
+  const info = await client.tenant(name).move({ log: log! });
+  return { value: info, text: `Tenant ${quoted(name)} is on log ${quoted(info.log)}.` };
+}
+
+function unfreeze(name: string, options: Options): Promise<void> {
+  return withSession(options, async (session) => {
+    await session.call("export.freeze", { tenant: name, frozen: false });
+    return { value: { name, frozen: false }, text: `Tenant ${quoted(name)} takes writes.` };
+  });
+}
+
 async function exportTo(name: string, file: string, options: Options): Promise<void> {
   const { exportTenant } = await import("../transfer/export-tenant.ts");
   await withSession(options, async (session) => {
-    const report = await exportTenant(session, name, file);
+    const report = await exportTenant(session, name, file, options.freeze ?? false);
+    const state = options.freeze ? " It stays frozen." : " Its later writes are not in the file; --freeze stops them.";
     const counts = `Books: ${report.books}. Records: ${report.records}.`;
-    return { value: report, text: `Exported tenant ${quoted(name)} through seq ${report.position}. ${counts}` };
+    return { value: report, text: `Exported tenant ${quoted(name)} through seq ${report.position}. ${counts}${state}` };
   });
 }
 
@@ -112,7 +131,7 @@ async function importFrom(file: string, options: Options): Promise<void> {
   const { importTenant } = await import("../transfer/import-tenant.ts");
   await withSession(options, async (session) => {
     const report = await importTenant(session, file, options);
-    const text = `Imported tenant ${quoted(report.name)} through seq ${report.position}. Make new tokens for it.`;
+    const text = `Imported tenant ${quoted(report.name)} through seq ${report.position}. Tokens carried over: ${report.tokens}.`;
     return { value: report, text };
   });
 }

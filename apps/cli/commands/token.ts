@@ -56,6 +56,7 @@ export function addToken(program: Command): void {
     .alias("revoke")
     .option("--cascade", "also revoke the tokens that it made, and those that they made")
     .action(connected(remove));
+  clientCommand(token, "resume", "let the tokens that a restore has suspended work again").action(connected(resume));
 }
 
 function serviceOption(flags: string, description: string): Option {
@@ -104,6 +105,7 @@ function list(client: Client, options: Options): Promise<void> {
     ID: (token) => token.id,
     NAME: (token) => token.name,
     ...(!options.admin && limits),
+    STATE: (token) => (token.suspended ? "suspended" : undefined),
     EXPIRES: (token) => token.expiresAt,
     CREATED: (token) => token.createdAt,
     BY: (token) => token.createdBy?.name,
@@ -120,4 +122,9 @@ async function remove(client: Client, id: string, options: Options): Promise<Com
     value: { id, deleted: true },
     text: `Revoked token ${quoted(id)}${options.cascade ? ", and the tokens that it made" : ""}.`,
   };
+}
+
+async function resume(client: Client): Promise<CommandOutput> {
+  await client.tokens.resume();
+  return { value: { resumed: true }, text: "No token is suspended now." };
 }

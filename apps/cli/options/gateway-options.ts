@@ -13,7 +13,13 @@ export interface AccessFlags {
   auditRetention?: number;
 }
 
-export interface GatewayFlags extends ListenOptions, AccessFlags {
+export interface ErasureFlags {
+  /** In seconds. */
+  eraseWithin?: number;
+  backupTo?: string;
+}
+
+export interface GatewayFlags extends ListenOptions, AccessFlags, ErasureFlags {
   cacheMb?: number;
   auxMb?: number;
   fairness: string;
@@ -25,7 +31,19 @@ export function addGatewayOptions(command: Command): Command {
     envOption("--aux-mb <size>", "disk for auxiliary data, in MiB; 0 keeps none", integer(0, 16 * 1024)),
     fairnessOption(),
     ...accessOptions(),
+    ...erasureOptions(),
   ]);
+}
+
+export function erasureOptions(): Option[] {
+  return [
+    envOption(
+      "--erase-within <duration>",
+      "how soon erased and deleted data leaves every file (default: 24h)",
+      durationSeconds,
+    ),
+    envOption("--backup-to <folder|s3-url>", "back up continuously, to a folder or to s3://BUCKET/PREFIX", nonEmpty),
+  ];
 }
 
 export function accessOptions(): Option[] {
@@ -58,6 +76,8 @@ export function gatewaySettings(flags: GatewayFlags): GatewaySettings {
     adminToken: process.env.WEFTLOG_ADMIN_TOKEN || undefined,
     jwt: jwtSettings(flags),
     auditRetentionMs: flags.auditRetention && 1000 * flags.auditRetention,
+    eraseWithinMs: flags.eraseWithin && 1000 * flags.eraseWithin,
+    backupTo: flags.backupTo,
     cacheBytes: bytesOfMb(flags.cacheMb),
     auxBytes: bytesOfMb(flags.auxMb),
     isFair: flags.fairness === "on",

@@ -1,11 +1,13 @@
-import type { LogStatus, ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
-import { table } from "./output.ts";
+import type { BackupStatus, LogStatus, ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
+import { fieldTable, table } from "./output.ts";
 
 export function logTable(logs: readonly LogStatus[]): string {
-  const rows = logs.map(({ name, leader, position, keptEntries }) =>
-    leader === undefined ? [name, "none answered", undefined, undefined] : [name, leader, position, keptEntries],
+  const rows = logs.map(({ name, leader, position, keptEntries, erasedUntil }) =>
+    leader === undefined
+      ? [name, "none answered", undefined, undefined, undefined]
+      : [name, leader, position, keptEntries, erasedUntil],
   );
-  return table([["LOG", "LEADER", "POSITION", "ENTRIES KEPT"], ...rows]);
+  return table([["LOG", "LEADER", "POSITION", "ENTRIES KEPT", "ERASED UNTIL"], ...rows]);
 }
 
 export function shardTable(shards: readonly ShardStatus[]): string {
@@ -26,4 +28,15 @@ export function serverTable(servers: readonly ServerStatus[]): string {
     return [name, role, state, zone, state === "down" ? undefined : lag, parent, id];
   });
   return table([["SERVER", "ROLE", "STATE", "ZONE", "LAG", "PARENT", "ID"], ...rows]);
+}
+
+export function backupLines({ to, behindSeconds, bytes, restorableFrom, erasedUntil, trouble }: BackupStatus): string {
+  return fieldTable({
+    backup: to,
+    behind: `${behindSeconds.toFixed(1)} s`,
+    bytes,
+    "restorable from": restorableFrom ?? "no complete copy yet",
+    ...(erasedUntil !== undefined && { "erased until": erasedUntil }),
+    ...(trouble !== undefined && { trouble }),
+  });
 }

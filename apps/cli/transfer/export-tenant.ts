@@ -13,6 +13,8 @@ import { CommandFailure } from "../terminal/failure.ts";
 import { TENANT_FILE_FORMAT, type TenantFileLine, withEndLine } from "./tenant-file.ts";
 
 const PAGE = { limit: 1000, maxBytes: 1024 * 1024 };
+/** A frozen tenant is still read, and its readers' cursors move on with the log. An import leaves them this much room. */
+const FROZEN_SEQS = 2 ** 36;
 
 interface BookWithFloors extends ExportedBook {
   tags: TagFloor[];
@@ -36,43 +38,58 @@ export interface ExportReport {
   position: number;
 }
 
-export async function exportTenant(session: Session, tenant: string, path: string): Promise<ExportReport> {
+/** A tenant that this froze is unfrozen if the export fails. */
+export async function exportTenant(
+  session: Session,
+  tenant: string,
+  path: string,
+  freeze: boolean,
+): Promise<ExportReport> {
   const report = { books: 0, records: 0, position: 0 };
   const partial = `${path}.partial`;
+  const { frozen: wasFrozen } = await session.call("tenant.get", { tenant });
   try {
+    if (freeze) await session.call("export.freeze", { tenant, frozen: true });
     const text = withEndLine(linesOf(session, tenant, report));
     await pipeline(text, createWriteStream(partial, { mode: 0o600, flush: true }));
     await rename(partial, path);
     return report;
+  } catch (error) {
+    if (freeze && !wasFrozen) await session.call("export.freeze", { tenant, frozen: false });
+    throw error;
   } finally {
     await rm(partial, { force: true });
   }
 }
 
 async function* linesOf(session: Session, tenant: string, report: ExportReport): AsyncGenerator<TenantFileLine> {
-  const { retention, weight, quota } = await session.call("tenant.get", { tenant });
+  const { retention, weight, quota, frozen } = await session.call("tenant.get", { tenant });
   await session.call("export.begin", { tenant });
+  const { addresses } = await session.call("export.addresses", { tenant });
   const books = await listBooks(session, tenant);
   const through = (await session.read({ tenant, limit: 1, direction: "backward" }, { linearizable: true })).position;
-  Object.assign(report, { books: [...books.values()].filter(({ deleted }) => !deleted).length, position: through });
-  yield { type: "tenant", format: TENANT_FILE_FORMAT, name: tenant, settings: { retention, weight, quota }, through };
-  yield* deletedLines([...books.values()].filter(({ deleted }) => deleted));
-  for (const book of books.values()) if (!book.deleted) yield bookLine(book);
+  Object.assign(report, { books: books.size, position: through });
+  const head = { name: tenant, settings: { retention, weight, quota }, addresses };
+  yield { type: "tenant", format: TENANT_FILE_FORMAT, ...head, through: through + (frozen ? FROZEN_SEQS : 0) };
+  for (const book of books.values()) yield bookLine(book);
   yield* recordLines(session, tenant, through, books, report);
+  yield* rowLines(session, tenant, through);
   yield* floorLines(books, await listBooks(session, tenant), through);
+}
+
+async function* rowLines(session: Session, tenant: string, through: number): AsyncGenerator<TenantFileLine> {
+  let after: string | undefined;
+  do {
+    const { rows, next } = await session.call("export.rows", { tenant, through, after });
+    if (rows.length > 0) yield { type: "rows", rows };
+    after = next;
+  } while (after !== undefined);
 }
 
 /** A placement names shards of the old log, so only its `by` setting is exported. */
 function bookLine({ name, retention, metadata, placement }: BookWithFloors): TenantFileLine {
   const settings = { retention, metadata, placement: placement?.by && { by: placement.by } };
   return { type: "book", book: name, settings };
-}
-
-/** Deleted books come first: deleting a book also deletes its hidden books, which may have been created since. */
-function* deletedLines(books: BookWithFloors[]): Generator<TenantFileLine> {
-  yield* books.map(bookLine);
-  for (const { name: book, floor } of books) yield { type: "floor", book, floor };
-  for (const { name: book } of books) yield { type: "deleted", book };
 }
 
 async function listBooks(session: Session, tenant: string): Promise<BooksByName> {
@@ -114,7 +131,7 @@ async function* recordLines(
     while (placeholders.length > 0 && placeholders.at(-1)!.seq <= page.cursor)
       records.set(placeholders.at(-1)!.seq, placeholders.pop()!);
     for (const reader = new PageReader(page); reader.next(); report.records++) {
-      if (books.get(reader.book)?.deleted !== false) throw changed(reader.book);
+      if (!books.has(reader.book)) throw changed(reader.book);
       records.set(reader.seq, recordOf(reader));
     }
     const sorted = [...records.values()].sort((a, b) => a.seq - b.seq);
@@ -156,13 +173,12 @@ function recordsLine(records: ExportedRecord[]): TenantFileLine {
 function* floorLines(before: BooksByName, now: BooksByName, through: number): Generator<TenantFileLine> {
   const floorsOf = ({ tags }: BookWithFloors): unknown => tags.map(({ tag, floor }) => [tag, floor]);
   for (const [book, old] of before) {
-    const { floor, tags, deleted, createdAt } = now.get(book) ?? { ...old, deleted: true };
-    const isSameBook = deleted === old.deleted && createdAt === old.createdAt;
+    const { floor = 0, tags = [], createdAt } = now.get(book) ?? {};
+    const isSameBook = createdAt === old.createdAt;
     // A library trims its hidden book up to a snapshot, and that snapshot may be too new to be in the export.
     const isTrimSafe = floor <= through && (floor === old.floor || !book.includes(HIDDEN_MARK));
     if (!isSameBook || !isTrimSafe || !isDeepStrictEqual(floorsOf({ ...old, tags }), floorsOf(old)))
       throw changed(book);
-    if (deleted) continue;
     if (floor > 0) yield { type: "floor", book, floor };
     for (const tag of tags) yield { type: "floor", book, tag: tag.tag, floor: tag.floor };
   }
@@ -170,6 +186,6 @@ function* floorLines(before: BooksByName, now: BooksByName, through: number): Ge
 
 function changed(book: string): CommandFailure {
   return new CommandFailure(
-    `book ${JSON.stringify(book)} was made, trimmed or deleted during the export. Stop the tenant's writers, and try again.`,
+    `book ${JSON.stringify(book)} was made, trimmed or deleted during the export. Try again, or use --freeze.`,
   );
 }

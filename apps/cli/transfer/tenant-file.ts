@@ -1,21 +1,31 @@
 /*
- * An exported tenant is JSON Lines: a "tenant" line, then "book", "records", "floor" and "deleted" lines in the order
+ * An exported tenant is JSON Lines: a "tenant" line, then "book", "records", "floor" and "rows" lines in the order
  * in which an import needs them, and last an "end" line with the SHA-256 of all the lines before it.
  */
 import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { createInterface } from "node:readline";
-import type { BookSettings, TenantSettings } from "../../../packages/wire/calls.ts";
+import type { BookSettings, ExportedRow, TenantSettings, TokenAddress } from "../../../packages/wire/calls.ts";
 import { CommandFailure } from "../terminal/failure.ts";
 
-export const TENANT_FILE_FORMAT: number = 1;
+export const TENANT_FILE_FORMAT: number = 2;
 
 export type TenantFileLine =
-  | { type: "tenant"; format: number; name: string; settings: TenantSettings; through: number }
+  /** `addresses` are those that its tokens name. Format 1 had no tokens. */
+  | {
+      type: "tenant";
+      format: number;
+      name: string;
+      settings: TenantSettings;
+      through: number;
+      addresses?: TokenAddress[];
+    }
   | { type: "book"; book: string; settings: BookSettings }
   /** One append as a frame, in base64. */
   | { type: "records"; frame: string; seqs: number[]; times: number[] }
   | { type: "floor"; book: string; tag?: string; floor: number }
+  | { type: "rows"; rows: ExportedRow[] }
+  /** Format 1 had this in place of a row for a deleted book's floor. */
   | { type: "deleted"; book: string };
 
 export async function* withEndLine(lines: AsyncIterable<TenantFileLine>): AsyncGenerator<string> {

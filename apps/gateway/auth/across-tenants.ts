@@ -7,7 +7,7 @@ import { SERVICES_TENANT } from "../../../packages/wire/names.ts";
 import { forbidden, Rights, unauthenticated } from "../../../packages/wire/rights.ts";
 import type { Principal } from "../log/log-service.ts";
 import { findFresh, type OpenLog } from "../log/open-log.ts";
-import { isSystemToken, rowOfToken } from "./tokens.ts";
+import { isSuspended, isSystemToken, rowOfToken } from "./tokens.ts";
 
 /**
  * The principal's rights across a whole log. The caller must show only the tenants that they `reachesTenant`, and check
@@ -31,8 +31,13 @@ export function notAcross(): WeftlogError {
   return forbidden("only a service token or the admin token may reach across tenants");
 }
 
-/** A log that was only just added has no copy of the service tokens yet, so it cannot tell that one is unknown. */
-export function unknownToken(vlog: VirtualLogs, token: string): WeftlogError {
+const SUSPENDED =
+  "the token is suspended, since it came from a backup; the admin resumes it with `weftlog token resume`";
+
+/** The error for a token for which `rowOfToken` gives nothing. */
+export function unknownToken(vlog: VirtualLogs, token: string, tenant?: number): WeftlogError {
+  if (isSuspended(vlog, token, tenant)) return new WeftlogError("unauthenticated", SUSPENDED);
+  // A log that was only just added has no copy of the service tokens yet, so it cannot tell that one is unknown.
   const lacksCopy = vlog.logSettings().serviceTokensAt === undefined && vlog.describe().number > 0;
   if (!lacksCopy || !isSystemToken(token)) return unauthenticated();
   return new WeftlogError("unavailable", "the log is new, and has yet to learn the service tokens; try again");

@@ -1,6 +1,6 @@
 /*
  * A tenant's token is  wl_LOG_TENANT_ID_SECRET. It names its log and tenant so that any gateway can find its row
- * without a search. A service token is  wl_service_ID_SECRET, and a named admin token  wl_admin_ID_SECRET. Those two
+ * without a search; `routing/token-homes.ts` finds a tenant that has left them. A service token is  wl_service_ID_SECRET, and a named admin token  wl_admin_ID_SECRET. Those two
  * are system tokens: their rows are under the system's tenant in every log.
  * Only a token's SHA-256 is stored; with 192 random bits in it, a slow hash would add nothing.
  */
@@ -11,14 +11,14 @@ import type { Grant } from "../../../packages/wire/rights.ts";
 
 const TOKEN = /^wl_(?:service|admin|(\d{1,9})_(\d{1,9}))_([0-9a-f]{16})_[0-9a-f]{48}$/;
 
-export interface TokenAddress {
+export interface ParsedToken {
   log: number;
   tenant: number;
   id: string;
 }
 
 interface Digest {
-  address: TokenAddress | undefined;
+  address: ParsedToken | undefined;
   hash: string;
 }
 
@@ -28,7 +28,7 @@ const digests = new LRUCache<string, Digest>({ max: 10_000 });
 /** One request looks its token up several times. Comparing a string with itself is much faster than a map's lookup. */
 let last: { token: string; digest: Digest } | undefined;
 
-export function mintToken(owner: "admin" | "service" | Omit<TokenAddress, "id">): {
+export function mintToken(owner: "admin" | "service" | Omit<ParsedToken, "id">): {
   id: string;
   hash: string;
   token: string;
@@ -44,7 +44,7 @@ export function looksLikeJwt(token: string): boolean {
   return token.startsWith("ey") || token.startsWith("ew");
 }
 
-export function addressOf(token: string): TokenAddress | undefined {
+export function addressOf(token: string): ParsedToken | undefined {
   return digest(token).address;
 }
 
@@ -53,10 +53,24 @@ export function isSystemToken(token: string): boolean {
   return addressOf(token)?.tenant === SYSTEM_TENANT;
 }
 
-/** The token's row by the index as it stands, unless the token is unknown or has expired. */
-export function rowOfToken(vlog: VirtualLogs, token: string): TokenRow | undefined {
+/**
+ * The token's row by the index as it stands, unless the token is unknown, expired or suspended. A tenant's token is
+ * looked up in `tenant` if that is given, since its tenant may have had another id when the token was made.
+ */
+export function rowOfToken(vlog: VirtualLogs, token: string, tenant?: number): TokenRow | undefined {
+  const row = unexpiredRow(vlog, token, tenant);
+  return row && !vlog.isSuspended(row) ? row : undefined;
+}
+
+export function isSuspended(vlog: VirtualLogs, token: string, tenant?: number): boolean {
+  const row = unexpiredRow(vlog, token, tenant);
+  return row !== undefined && vlog.isSuspended(row);
+}
+
+function unexpiredRow(vlog: VirtualLogs, token: string, tenant: number | undefined): TokenRow | undefined {
   const address = addressOf(token);
-  const row = address && vlog.token(address.tenant, address.id);
+  const row =
+    address && vlog.token(address.tenant === SYSTEM_TENANT ? SYSTEM_TENANT : (tenant ?? address.tenant), address.id);
   return row !== undefined && matchesHash(token, row.hash) && !hasExpired(row) ? row : undefined;
 }
 

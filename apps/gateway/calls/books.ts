@@ -38,6 +38,7 @@ import { setAux } from "../records/auxiliary.ts";
 import { commandAsCaller, oneRemovalAtATime } from "../records/command-quota.ts";
 import { checkTags } from "../records/read.ts";
 import { ANY_TOKEN, BOOK_PATH, type CallsOf, may, route, TENANT_PATH } from "./call.ts";
+import { BOOK_ERASE } from "./erase.ts";
 
 /** A tenant's books with this many hidden books are deleted one by one, or a batch of them would stall the index. */
 const FEW_HIDDEN_BOOKS = 16;
@@ -99,6 +100,7 @@ export const BOOK_CALLS: CallsOf<"book"> = {
     inTenant: (context, params) =>
       oneRemovalAtATime(context, ["records", params.book, params.tag], () => trim(context, params)),
   },
+  "book.erase": BOOK_ERASE,
   // Its route keeps the source text of the value, so it is written by hand: see `http/routes/auxiliary.ts`.
   "book.setAux": {
     params: { ...OF_BOOK, ...AT_POSITION, seq: whole(1), name: TEXT, value: TEXT, binary: FLAG },

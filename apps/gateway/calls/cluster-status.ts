@@ -17,7 +17,11 @@ export async function clusterStatus(logs: GatewayLogs): Promise<ClusterStatus> {
     });
     status.shards.push(...(report?.shards ?? []).map((shard) => ({ log: name, ...shard })));
   });
-  return { ...status, servers: merge(reports.flatMap((report) => report?.servers ?? [])) };
+  // Of several gateways that back up, one writes and the others stand by.
+  const [backup] = reports
+    .flatMap((report) => report?.backups ?? [])
+    .sort((a, b) => Number("trouble" in a) - Number("trouble" in b) || a.behindSeconds - b.behindSeconds);
+  return { ...status, ...(backup && { backup }), servers: merge(reports.flatMap((report) => report?.servers ?? [])) };
 }
 
 function merge(listed: ServerStatus[]): ServerStatus[] {

@@ -11,9 +11,8 @@ const POLL_MS = 50;
 const FULL_DISK_WAIT_MS = 60_000;
 
 /**
- * Erases what is dead now, and waits. First every index is purged and two checkpoints are taken, which frees the
- * headers; then storage rewrites the files that have anything dead. A server that is down does its part when it is
- * back. An abort ends the waiting, and with it the steps that have not been asked for yet.
+ * Asks for a full erasure of each log, and waits until the servers that are up have done their part. The janitor sees it
+ * through, so an abort ends only the waiting. A server that is down does its part when it is back.
  */
 export async function reclaim(
   logs: GatewayLogs,
@@ -33,10 +32,13 @@ async function reclaimLog(
 ): Promise<string[]> {
   const erase = { type: "erase" } as const;
   const asked = (await askLog(logs, log, "command", log === 0 ? audited(erase, actor) : erase)).seq!;
-  const { position } = (await reportWhen(logs, log, signal, (report) => report.checkpointsErased >= asked)).log;
-  await askLog(logs, log, "askLeader", { type: "erase", seq: position });
-  const { servers } = await reportWhen(logs, log, signal, ({ servers: all, erased }) =>
-    all.every(({ id, role }) => (erased[id] ?? Infinity) >= (role === "storage" ? position : asked)),
+  const { servers } = await reportWhen(
+    logs,
+    log,
+    signal,
+    ({ servers: all, erased }) =>
+      all.every(({ id }) => (erased[id] ?? Infinity) >= asked) &&
+      all.some(({ id, role }) => role === "storage" && id in erased),
   );
   return servers.filter(({ state }) => state === "down").map(({ name }) => name);
 }

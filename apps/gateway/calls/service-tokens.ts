@@ -12,7 +12,7 @@ import { REPLIES } from "../contract/replies.ts";
 import { FLAG, optional, PAGING, SERVICE_TOKEN_SETTINGS, TEXT } from "../contract/schemas.ts";
 import { audited } from "../log/audit-notes.ts";
 import { inSteps } from "../log/command-steps.ts";
-import { askLog, type GatewayLogs } from "../log/logs.ts";
+import { askLog, commandEveryLog, type GatewayLogs } from "../log/logs.ts";
 import { copyServiceTokens } from "../log/service-token-copies.ts";
 import { adminMay, type CallsOf, route } from "./call.ts";
 import { addTokenAs, infoOf } from "./tokens.ts";
@@ -34,8 +34,8 @@ export const SERVICE_TOKEN_CALLS: CallsOf<"serviceToken"> = {
     routes: [route("GET", PATH, REPLIES.serviceTokens, "List service tokens and admin tokens")],
     answerSize: "list",
     async forAdmin({ logs }, { after = "", limit = DEFAULT_LIST_ITEMS }) {
-      const rest = (await logs.first.admin("serviceTokens")).tokens.filter(({ id }) => id > after);
-      const tokens = rest.slice(0, limit).map(infoOf);
+      const rest = (await logs.first.admin("listServiceTokens")).filter(([{ id }]) => id > after);
+      const tokens = rest.slice(0, limit).map((listed) => infoOf(...listed));
       return { result: { tokens, ...(rest.length > limit && { next: tokens.at(-1)!.id }) } };
     },
   },
@@ -45,10 +45,18 @@ export const SERVICE_TOKEN_CALLS: CallsOf<"serviceToken"> = {
     routes: [route("GET", `${PATH}/:id`, REPLIES.serviceToken, "Show a service token or an admin token")],
     async forAdmin({ logs }, { id }) {
       checkName("label", "id", id);
-      const row = (await logs.first.admin("serviceTokens")).tokens.find((each) => each.id === id);
-      if (row === undefined) throw WeftlogError.from(noSuchToken(id));
-      return { result: infoOf(row) };
+      const listed = (await logs.first.admin("listServiceTokens")).find(([row]) => row.id === id);
+      if (listed === undefined) throw WeftlogError.from(noSuchToken(id));
+      return { result: infoOf(...listed) };
     },
+  },
+  "serviceToken.resume": {
+    params: {},
+    needs,
+    routes: [route("POST", `${PATH}/resume`, REPLIES.nothing, "Resume the tokens that a restore has suspended")],
+    forAdmin: async ({ logs, rights }) => ({
+      result: await commandEveryLog(logs, { type: "resumeTokens" }, rights.actor),
+    }),
   },
   "serviceToken.delete": {
     params: { id: TEXT, cascade: optional(FLAG) },

@@ -21,6 +21,8 @@ import { clearAux } from "../records/auxiliary.ts";
 import { commandAsCaller } from "../records/command-quota.ts";
 import { serveCount } from "../records/read.ts";
 import { ANY_TOKEN, type CallsOf, may, route, TENANT_PATH } from "./call.ts";
+import { TENANT_ERASE } from "./erase.ts";
+import { TENANT_MOVE } from "./move.ts";
 
 const ONLY_ADMIN = "only the admin token may make, change or delete a tenant";
 
@@ -91,6 +93,8 @@ export const TENANT_CALLS: CallsOf<"tenant"> = {
       directory.delete(tenant, rights.actor).then(() => ({ result: {} })),
     inTenant: () => Promise.reject(forbidden(ONLY_ADMIN)),
   },
+  "tenant.erase": TENANT_ERASE,
+  "tenant.move": TENANT_MOVE,
   "tenant.usage": {
     params: OF_TENANT,
     needs: (rights) => rights.requireOverview("usage"),

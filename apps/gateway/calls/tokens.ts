@@ -32,7 +32,7 @@ export const TOKEN_CALLS: CallsOf<"token"> = {
     answerSize: "list",
     async inTenant({ vlog, tenant, rights, signal }, params) {
       const { items, ...next } = await vlog.listTokens(tenant, rights.grant, params, signal);
-      return { tokens: items.map(infoOf), ...next };
+      return { tokens: items.map((row) => infoOf(row, vlog.isSuspended(row))), ...next };
     },
   },
   "token.get": {
@@ -40,7 +40,10 @@ export const TOKEN_CALLS: CallsOf<"token"> = {
     needs: may("manage"),
     routes: [route("GET", `${TOKENS_PATH}/:id`, REPLIES.token, "Show a token")],
     waitsForIndex: true,
-    inTenant: async (context, { id }) => infoOf(await findToken(context, id)),
+    async inTenant(context, { id }) {
+      const row = await findToken(context, id);
+      return infoOf(row, context.vlog.isSuspended(row));
+    },
   },
   "token.delete": {
     params: { ...OF_TOKEN, cascade: optional(FLAG) },
@@ -97,7 +100,7 @@ async function findToken({ vlog, tenant, rights }: TenantContext, id: string): P
   return row;
 }
 
-export function infoOf(row: TokenRow): ServiceTokenInfo {
+export function infoOf(row: TokenRow, suspended: boolean = false): ServiceTokenInfo {
   const { id, name, admin, expiresAt, createdAt, createdBy } = row;
   const { scopes, tenantPrefix, ...limits } = new Rights(row).access;
   return {
@@ -110,5 +113,6 @@ export function infoOf(row: TokenRow): ServiceTokenInfo {
     ...(expiresAt !== undefined && { expiresAt: new Date(expiresAt).toISOString() }),
     createdAt: new Date(createdAt).toISOString(),
     ...(createdBy && { createdBy }),
+    ...(suspended && { suspended }),
   };
 }

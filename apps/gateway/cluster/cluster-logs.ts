@@ -15,6 +15,7 @@ import { LocalLog } from "../routing/local-log.ts";
 import { Poll } from "./poll.ts";
 import { Relay } from "./relay.ts";
 import { RemoteLog } from "./remote-log.ts";
+import { LINGER_MS, TenantMover } from "./tenant-mover.ts";
 
 export interface ClusterLogsOptions extends GatewaySetup {
   /** The logs to index, by name. All if absent. */
@@ -42,8 +43,9 @@ export class ClusterLogs implements GatewayLogs {
   private readonly pollDriver: Driver;
   private readonly poll: Poll<LedgerQuestion>;
   private readonly timer: NodeJS.Timeout;
+  private readonly closing: AbortController = new AbortController();
+  private readonly mover: TenantMover;
   private isCopying: boolean = false;
-  private isClosed: boolean = false;
 
   constructor(options: ClusterLogsOptions) {
     this.options = options;
@@ -51,6 +53,13 @@ export class ClusterLogs implements GatewayLogs {
     this.ledger = new InterferenceLedger({ host, nameOf: (tenant) => this.nameOf(tenant) });
     const answer = (question: LedgerQuestion): unknown => answerFrom(this.ledger, question);
     this.poll = this.pollDriver.run(new Poll({ host, timing: options.timing, id: this.id, answer }));
+    const lingerMs = Math.min(LINGER_MS, (options.eraseWithinMs ?? Infinity) / 24);
+    this.mover = new TenantMover({
+      logs: this,
+      logger: options.dependencies.logger,
+      lingerMs,
+      signal: this.closing.signal,
+    });
     this.add(FIRST_LOG_NAME);
     // While the first log cannot answer there is nothing to learn, and `whyNotReady` says why.
     this.timer = setInterval(() => void this.keepUp().catch(() => {}), options.timing.retryMs);
@@ -94,11 +103,15 @@ export class ClusterLogs implements GatewayLogs {
   }
 
   async close(isOrderly: () => boolean): Promise<void> {
-    this.isClosed = true;
+    this.closing.abort();
     clearInterval(this.timer);
     this.pollDriver.stop();
     this.poll.close();
     await Promise.all(this.logs.map((entry) => entry.stop(isOrderly)));
+  }
+
+  private get isClosed(): boolean {
+    return this.closing.signal.aborted;
   }
 
   /** A log that was only just added needs a moment to get a leader and its first shard. */
@@ -115,8 +128,9 @@ export class ClusterLogs implements GatewayLogs {
     return this.names.map((_, log) => this.local(log)?.tenant(tenant)?.name).find((name) => name !== undefined);
   }
 
-  /** Follows the first log: takes on new logs, and repairs their copies of the service tokens. */
+  /** Takes on moves and new logs, and repairs the logs' copies of the service tokens. */
   private async keepUp(): Promise<void> {
+    this.mover.tick();
     const serviceTokensAt = await this.learn(false);
     if (this.isCopying) return;
     this.isCopying = true;

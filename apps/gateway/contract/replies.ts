@@ -18,7 +18,13 @@ import {
   type TenantActivity,
 } from "../../../packages/wire/interference.ts";
 import { MAX_APPEND_RECORDS, MAX_CONDITIONS, MAX_TAGS } from "../../../packages/wire/limits.ts";
-import { type LogStatus, POLICIES, type ServerStatus, type ShardStatus } from "../../../packages/wire/status.ts";
+import {
+  type BackupStatus,
+  type LogStatus,
+  POLICIES,
+  type ServerStatus,
+  type ShardStatus,
+} from "../../../packages/wire/status.ts";
 import {
   ACCESS,
   BOOK_SETTINGS,
@@ -40,6 +46,9 @@ const COUNT = whole();
 
 const TENANT: Fields<TenantInfo> = {
   importing: optional(FLAG),
+  frozen: optional(FLAG),
+  movingTo: optional(TEXT),
+  moveFailure: optional(TEXT),
   name: TEXT,
   log: TEXT,
   createdAt: TIME,
@@ -73,6 +82,7 @@ const TOKEN: Fields<TokenInfo> = {
   id: TEXT,
   createdAt: TIME,
   createdBy: optional(ACTOR),
+  suspended: optional(FLAG),
   ...TOKEN_SETTINGS,
   ...ACCESS,
 };
@@ -84,6 +94,16 @@ const LOG: Fields<LogStatus> = {
   entries: COUNT,
   keptEntries: COUNT,
   retentionPaused: optional(FLAG),
+  erasedUntil: optional(TIME),
+  trimsErasedUntil: optional(TIME),
+  trouble: optional(TEXT),
+};
+const BACKUP: Fields<BackupStatus> = {
+  to: TEXT,
+  behindSeconds: Type.Number({ minimum: 0 }),
+  restorableFrom: optional(TIME),
+  erasedUntil: optional(TIME),
+  bytes: COUNT,
   trouble: optional(TEXT),
 };
 
@@ -192,6 +212,7 @@ export const REPLIES = {
     logs: listOf(LOG),
     shards: listOf(SHARD),
     servers: listOf(SERVER),
+    backup: optional(closed(BACKUP)),
   }),
   interference: closed({ pairs: listOf(PAIR) }),
   activity: closed({ seconds: AMOUNT, tenants: listOf(ACTIVITY) }),
@@ -222,6 +243,7 @@ export const REPLIES = {
   serviceTokens: closed({ tokens: listOf(SERVICE_TOKEN), next: optional(TEXT) }),
   audit: closed({ events: listOf(AUDIT_EVENT), next: optional(TEXT) }),
   tail: closed({ position: COUNT, last: COUNT, tags: listOf({ tag: TEXT, last: COUNT }) }),
+  erased: closed({ erased: COUNT }),
   trim: closed({ floor: COUNT }),
   appended: closed({ first: COUNT, last: COUNT, time: TIME }),
   page: closed({ records: READ_RECORDS, cursor: COUNT, position: COUNT, more: FLAG }),

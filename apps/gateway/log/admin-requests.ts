@@ -1,6 +1,13 @@
 import type { LeaderRequest } from "../../../packages/log/messages.ts";
+import type { BatchRange } from "../../../packages/log/state.ts";
 import type { MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import {
+  type Address,
+  type BackupState,
+  type ImportedRecords,
+  isAway,
+  type LiveBatches,
+  MOVING,
   type AuditRange,
   type AuditRow,
   type Command,
@@ -8,22 +15,15 @@ import {
   type Effect,
   type ServiceTokens,
   SYSTEM_TENANT,
+  type TokenRow,
   type VirtualLogs,
 } from "../../../packages/vlog/contract.ts";
 import type { Actor } from "../../../packages/wire/audit.ts";
-import type {
-  Answer,
-  CallName,
-  ListOptions,
-  Quota,
-  RankingOptions,
-  Result,
-  TenantSettings,
-} from "../../../packages/wire/calls.ts";
+import type { Answer, ListOptions, Quota, RankingOptions, TenantSettings } from "../../../packages/wire/calls.ts";
+import { WeftlogError } from "../../../packages/wire/errors.ts";
 import type { TenantActivity } from "../../../packages/wire/interference.ts";
-import type { CallRequest } from "../contract/service.ts";
 import { audited } from "./audit-notes.ts";
-import { type OpenLog, tenantInfo } from "./open-log.ts";
+import { jumpPast, type OpenLog, tenantInfo } from "./open-log.ts";
 import { type LogRanking, rankInLog } from "./ranking.ts";
 
 /**
@@ -45,6 +45,10 @@ const QUERIES = {
   async serviceTokens({ vlog }: OpenLog): Promise<ServiceTokens> {
     await serving(vlog, true);
     return { tokens: vlog.serviceTokens(), changedAt: vlog.logSettings().serviceTokensAt ?? 0, readAt: vlog.position };
+  },
+  async listServiceTokens({ vlog }: OpenLog): Promise<[row: TokenRow, isSuspended: boolean][]> {
+    await serving(vlog, true);
+    return vlog.serviceTokens().map((row) => [row, vlog.isSuspended(row)]);
   },
   /** Whether a cascade from this id of a service or admin token has anything to revoke here. */
   async hasTraceOfToken({ vlog }: OpenLog, id: string): Promise<boolean> {
@@ -78,10 +82,25 @@ const QUERIES = {
     await serving(log.vlog, true);
     return rankInLog(log, options, count, active);
   },
-  async backup({ vlog }: OpenLog, { name, params }: CallRequest<BackupCallName>): Promise<Result<BackupCallName>> {
+  async namesWithAlias({ vlog }: OpenLog, address: Address, current: boolean): Promise<string[]> {
+    await serving(vlog, current);
+    return vlog.namesWithAlias(address);
+  },
+  async backupState({ vlog }: OpenLog, erasedAt: number, current: boolean): Promise<BackupState> {
+    await serving(vlog, current);
+    return vlog.backupState(erasedAt);
+  },
+  async backupEntries({ vlog }: OpenLog, from: number): Promise<Uint8Array[]> {
     vlog.requireServing();
-    if (name === "backup.entries") return vlog.backupEntries(params.from);
-    return name === "backup.batches" ? vlog.backupBatches(params) : vlog.backupState();
+    return vlog.backupEntries(from);
+  },
+  async backupBatches({ vlog }: OpenLog, range: BatchRange): Promise<Uint8Array[]> {
+    vlog.requireServing();
+    return vlog.backupBatches(range);
+  },
+  async liveBatches({ vlog }: OpenLog, range: BatchRange): Promise<LiveBatches> {
+    vlog.requireServing();
+    return vlog.liveBatches(range);
   },
 };
 
@@ -120,6 +139,7 @@ const CHANGES = {
     vlog.requireServing();
     if (vlog.tenant(id) !== undefined) await vlog.reach();
     const existing = vlog.tenant(id);
+    if (existing !== undefined && isAway(existing)) throw WeftlogError.from(MOVING);
     const command: Command = { type: "openTenant", name, settings: { weight, quota, retention } };
     const effect = existing
       ? { tenant: existing, created: false }
@@ -130,9 +150,19 @@ const CHANGES = {
     vlog.requireServing();
     await vlog.command(id, audited({ type: "closeTenant" }, actor, name));
   },
+  /** A command of a move, as JSON, since MessagePack decoders rename some keys that its rows may have. */
+  async commandInTenant({ vlog }: OpenLog, id: number, json: string): Promise<Pick<Effect, "wasOpened">> {
+    vlog.requireServing();
+    const command = JSON.parse(json) as Command;
+    if (command.type === "beginCopy") await jumpPast(vlog, command.through);
+    const { wasOpened } = await vlog.command(id, command, command.type === "importRows");
+    return { wasOpened };
+  },
+  async importRecords({ vlog }: OpenLog, id: number, records: ImportedRecords): Promise<void> {
+    vlog.requireServing();
+    await vlog.importRecords(id, records);
+  },
 };
-
-export type BackupCallName = Extract<CallName, `backup.${string}`>;
 
 type Requests = typeof QUERIES & typeof CHANGES;
 export type AdminRequestName = keyof Requests;

@@ -32,6 +32,12 @@ function describe(command: Command, tenant: string): Described | undefined {
       return ["tenant.delete", tenant];
     case "beginImport":
       return ["tenant.import", tenant];
+    case "askMove":
+      return ["tenant.move", tenant, { log: command.to.name }];
+    case "freeze":
+      return [command.isFrozen ? "tenant.freeze" : "tenant.unfreeze", tenant];
+    case "resumeTokens":
+      return ["token.resume", "cluster"];
     case "clearAux":
       return tenant === "" ? ["cluster.clearAux", "cluster"] : ["tenant.clearAux", tenant];
     case "createBook": {

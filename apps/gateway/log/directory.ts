@@ -1,6 +1,7 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import { andThen, type MaybePromise, orElse } from "../../../packages/primitives/maybe-promise.ts";
-import { type DirectoryRow, noSuchTenant } from "../../../packages/vlog/contract.ts";
+import { type DirectoryRow, MOVING, noSuchTenant } from "../../../packages/vlog/contract.ts";
 import type { Actor } from "../../../packages/wire/audit.ts";
 import type { Answer, ListOptions, Params, Result, TenantInfo } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
@@ -9,6 +10,10 @@ import { hashText } from "../../../packages/wire/partition.ts";
 import { Rights } from "../../../packages/wire/rights.ts";
 import type { Credential, LogStep } from "./log-service.ts";
 import { askLog, type GatewayLogs, numberOfLog } from "./logs.ts";
+
+/** How long a request waits for a tenant that is held for a move, and how often it looks. */
+const MOVE_WAIT_MS = 10_000;
+const LOOK_EVERY_MS = 10;
 
 /**
  * Finds a tenant's log by the tenant's name, for admins, services and JWTs. A tenant's stored token needs no lookup,
@@ -21,29 +26,44 @@ export class Directory {
   private readonly logs: GatewayLogs;
   /** Used only by a gateway that does not index the first log. A row here may be out of date. */
   private readonly remoteRows: LRUCache<string, DirectoryRow> = new LRUCache({ max: 10_000 });
+  /** By name. The requests that wait for one tenant share a look, and so go on in the order in which they came. */
+  private readonly looks: Map<string, Promise<DirectoryRow>> = new Map();
 
   constructor(logs: GatewayLogs) {
     this.logs = logs;
   }
 
-  /** Runs `step` in the tenant's log. If that log knows no such tenant, the name may belong to a newer one by now. */
+  /** Runs `step` in the tenant's log. */
   onLogOfTenant<Value>(name: string, credential: Credential, step: LogStep<Value>): MaybePromise<Value> {
     try {
       checkTenantName(name);
     } catch (error) {
       return Promise.reject(error as Error);
     }
-    const inLogOf = ({ id, log }: DirectoryRow): MaybePromise<Value> =>
-      andThen(this.logs.get(log), (service) => step(service!, { tenant: id, ...credential }));
     return andThen(this.cachedRow(name) ?? this.findRow(name), (row) =>
-      orElse(inLogOf(row), async (error) => {
+      this.following(row, ({ id, log }) =>
+        andThen(this.logs.get(log), (service) => step(service!, { tenant: id, ...credential })),
+      ),
+    );
+  }
+
+  /**
+   * Runs `step` for the row, and again for a newer one. If the log knows no such tenant, the name may have passed to a
+   * new tenant. If the tenant is held for a move, the request waits here, and then goes to whichever log has it.
+   */
+  following<Value>(first: DirectoryRow, step: (row: DirectoryRow) => MaybePromise<Value>): MaybePromise<Value> {
+    const { name } = first;
+    const attempt = (row: DirectoryRow, endMs?: number): MaybePromise<Value> =>
+      orElse(step(row), async (error) => {
+        if (isMoving(error) && performance.now() < (endMs ??= performance.now() + MOVE_WAIT_MS))
+          return attempt(await this.nextLook(name), endMs);
         if (!isMissingTenant(error)) throw error;
-        if (name === SERVICES_TENANT) return inLogOf(await this.openServices());
+        if (name === SERVICES_TENANT) return step(await this.openServices());
         const current = await this.lookUp(name, true);
         if (current === undefined || current.id === row.id) throw error;
-        return inLogOf(current);
-      }),
-    );
+        return attempt(current, endMs);
+      });
+    return attempt(first);
   }
 
   /** The row as far as this gateway knows it without asking. */
@@ -69,7 +89,9 @@ export class Directory {
     const home = log === undefined ? hashText(name) % this.logs.names.length : await numberOfLog(this.logs, log);
     for (let row = known ?? (await this.register(name, home)); ; row = await this.register(name, home)) {
       try {
-        return await askLog(this.logs, row.log, "openTenant", row.id, name, settings, actor);
+        return await this.following(row, (each) =>
+          askLog(this.logs, each.log, "openTenant", each.id, name, settings, actor),
+        );
       } catch (error) {
         if (!isMissingTenant(error)) throw error;
         await this.unregister(row);
@@ -78,14 +100,18 @@ export class Directory {
   }
 
   async delete(name: string, actor: Actor): Promise<void> {
-    const row = await this.currentRow(name);
-    await askLog(this.logs, row.log, "closeTenant", row, actor).catch(unlessMissingTenant);
+    let row = await this.currentRow(name);
+    await this.following(row, (each) =>
+      askLog(this.logs, (row = each).log, "closeTenant", each, actor).catch(unlessMissingTenant),
+    );
     await this.unregister(row);
   }
 
   async list(options: ListOptions): Promise<Result<"tenant.list">> {
     const { items, ...next } = await this.logs.first.admin("listDirectory", options);
-    const tenants = await Promise.all(items.map((row) => this.infoOf(row).catch(unlessMissingTenant)));
+    const tenants = await Promise.all(
+      items.map(async (row) => this.following(row, (each) => this.infoOf(each).catch(unlessMissingTenant))),
+    );
     return { tenants: tenants.filter((tenant) => tenant !== undefined), ...next };
   }
 
@@ -104,6 +130,16 @@ export class Directory {
     const request = { name: "tenant.get", params: { tenant: name } } as const;
     return (await (await this.logs.get(log))!.call({ tenant: id, grant: Rights.ADMIN.grant }, request))
       .result as TenantInfo;
+  }
+
+  private nextLook(name: string): Promise<DirectoryRow> {
+    const look =
+      this.looks.get(name) ??
+      sleep(LOOK_EVERY_MS)
+        .then(() => this.currentRow(name))
+        .finally(() => this.looks.delete(name));
+    this.looks.set(name, look);
+    return look;
   }
 
   private async findRow(name: string): Promise<DirectoryRow> {
@@ -132,6 +168,10 @@ export class Directory {
 
 export function isMissingTenant(error: unknown): boolean {
   return error instanceof WeftlogError && error.code === "not_found" && error.details.book === undefined;
+}
+
+export function isMoving(error: unknown): boolean {
+  return error instanceof WeftlogError && error.message === MOVING.message;
 }
 
 function unlessMissingTenant(error: unknown): undefined {

@@ -10,10 +10,13 @@ import type { AdminArguments, AdminRequestName, AdminResult } from "./admin-requ
 export type Credential = { token: string } | { grant: Grant };
 
 /**
- * Who asks. A tenant's stored token names its tenant. Any other caller comes with the tenant's id from the directory,
+ * Who asks. A tenant's stored token names its tenant, unless that has moved. Any other caller comes with the tenant's id from the directory,
  * which across a whole log is `SYSTEM_TENANT`.
  */
 export type Principal = { token: string } | (Credential & { tenant: number });
+
+/** Sends a frame again, to wherever its tenant is once a move has ended. */
+export type Resend = (request: AppendRequest, holdUntil: AbortSignal | undefined) => Promise<Verdict>;
 
 /** What a log knows of a caller. Only a caller that is bound to a tenant has the last two. */
 export interface Authenticated {
@@ -32,7 +35,7 @@ export interface LogService {
   call(principal: Principal, request: CallRequest, options?: CallOptions): Promise<Answer>;
   append(principal: Principal, request: AppendRequest, holdUntil?: AbortSignal): Promise<Verdict>;
   /** Only a `LocalLog` has lanes and tails. */
-  lane?(principal: Principal, tenant: string): AppendLane | undefined;
+  lane?(principal: Principal, tenant: string, resend: Resend): AppendLane | undefined;
   tail?(principal: Principal, request: ReadRequest, wake: () => void): BookTail | undefined;
   claim(principal: Principal, claim: Claim, signal?: AbortSignal): Promise<void>;
   read(principal: Principal, request: ReadRequest, signal?: AbortSignal): MaybePromise<Page>;

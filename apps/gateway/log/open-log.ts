@@ -29,12 +29,22 @@ export function findFresh<Found>(vlog: VirtualLogs, find: () => Found | undefine
   return find() ?? andThen(vlog.reach(), find);
 }
 
-export function tenantInfo(log: OpenLog, { name, createdAt, settings, importingAt }: TenantRow): TenantInfo {
+/** Makes the log skip the seqs up to this one, so that every later record of an imported tenant follows its old ones. */
+export async function jumpPast(vlog: VirtualLogs, seq: number): Promise<void> {
+  await vlog.askLeader({ type: "jump", seq });
+  await vlog.reach(seq);
+}
+
+export function tenantInfo(log: OpenLog, tenant: TenantRow): TenantInfo {
+  const { name, createdAt, settings, importingAt, isFrozen, move, moveFailure } = tenant;
   return {
     name,
     log: log.name,
     createdAt: new Date(createdAt).toISOString(),
     ...settings,
     ...(importingAt !== undefined && { importing: true }),
+    ...(isFrozen && { frozen: true }),
+    ...(move && { movingTo: move.to.name }),
+    ...(moveFailure !== undefined && { moveFailure }),
   };
 }

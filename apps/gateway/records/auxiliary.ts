@@ -15,13 +15,14 @@ import { commandAsCaller, withinAppendRates } from "./command-quota.ts";
 
 /**
  * Whether the tenant's values are void, given the position at which the oldest was set. A value may sum up any of its
- * tenant's records, so an erasure voids all that are older than the tenant's last trim.
+ * tenant's records, so an erasure voids all that are older than the last deletion or trim that it covers.
  */
 export function isVoid(vlog: VirtualLogs, tenant: number, oldest: number): boolean {
   const row = vlog.tenant(tenant);
   if (row === undefined) return true;
-  const { auxClearedAt = 0, erasureAskedAt } = vlog.logSettings();
-  return oldest < Math.max(auxClearedAt, row.auxClearedAt ?? 0, Math.min(erasureAskedAt, row.diedAt ?? 0));
+  const { auxClearedAt = 0, erasureAskedAt, erasures } = vlog.logSettings();
+  const covered = [Math.min(erasureAskedAt, row.erasedAt ?? 0), Math.min(erasures.fullAt, row.diedAt ?? 0)];
+  return oldest < Math.max(auxClearedAt, row.auxClearedAt ?? 0, ...covered);
 }
 
 /** A value may sum up any of its book's records, and all readers of its record share it. */

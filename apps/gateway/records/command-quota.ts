@@ -31,10 +31,11 @@ export async function withinAppendRates<Value>(
   return write().finally(() => account.endFrame(cost));
 }
 
-/** A conditional delete is charged, since it can fail and so could be repeated for free without end. */
+/** A conditional delete, and an erasure that found nothing, are charged, since they could be repeated for free without end. */
 function freesSpace(command: Command): boolean {
   if (command.type === "deleteBook") return command.unlessAfter === undefined;
-  return command.type === "trim" || command.type === "revokeToken" || command.type === "revokeDescendants";
+  if (command.type === "eraseRecords") return command.seqs.length > 0;
+  return ["trim", "forgetTag", "revokeToken", "revokeDescendants"].includes(command.type);
 }
 
 /** The admin's other commands, such as setting quotas and retention, work on a full disk too. */

@@ -6,7 +6,8 @@ import type { AppendRequest, Verdict } from "../../../packages/wire/requests.ts"
 import { authorize, type TenantContext, withPosition } from "../auth/tenant-context.ts";
 import { hasExpired } from "../auth/tokens.ts";
 import type { AppendCallback, AppendLane } from "../contract/service.ts";
-import type { Principal } from "../log/log-service.ts";
+import { isMoving } from "../log/directory.ts";
+import type { Principal, Resend } from "../log/log-service.ts";
 import type { Account, Cost } from "../quota/account.ts";
 import type { ObservedAppend, RecordMetrics } from "./metrics.ts";
 import { noteIfRefused } from "./rate-accounting.ts";
@@ -23,8 +24,10 @@ export class Lane implements AppendLane {
   private readonly catalogVersion: number;
   private readonly account: Account;
   private readonly quota: Quota;
+  private readonly resend: Resend | undefined;
 
-  constructor(context: TenantContext, principal: Principal, metrics: RecordMetrics) {
+  constructor(context: TenantContext, principal: Principal, metrics: RecordMetrics, resend?: Resend) {
+    this.resend = resend;
     this.context = context;
     this.vlog = context.vlog;
     this.principal = principal;
@@ -55,17 +58,17 @@ export class Lane implements AppendLane {
       cost = { records: Math.max(observed.records, 1), bytes: request.frame.length };
       held = this.account.beginFrame(cost, holdUntil, this.quota);
     } catch (error) {
-      return this.fail(observed, error, answer);
+      return this.fail(observed, error, holdUntil, answer);
     }
     const judged = (outcome: Verdict | Problem): void => {
       this.account.endFrame(cost);
-      if ("code" in outcome) this.fail(observed, WeftlogError.from(outcome), answer);
+      if ("code" in outcome) this.fail(observed, WeftlogError.from(outcome), holdUntil, answer);
       else this.succeed(observed, outcome, undefined, answer);
     };
     if (held === undefined && this.vlog.tryAppend(tenant, observed.request, rights.grant, judged)) return;
     this.appendAfterWaits(observed.request, cost, held).then(
       ({ verdict, blames }) => this.succeed(observed, verdict, blames, answer),
-      (error: unknown) => this.fail(observed, error, answer),
+      (error: unknown) => this.fail(observed, error, holdUntil, answer),
     );
   }
 
@@ -93,9 +96,15 @@ export class Lane implements AppendLane {
     answer(verdict);
   }
 
-  private fail(observed: ObservedAppend, error: unknown, answer: AppendCallback): void {
+  private fail(
+    observed: ObservedAppend,
+    error: unknown,
+    holdUntil: AbortSignal | undefined,
+    answer: AppendCallback,
+  ): void {
     noteIfRefused(this.context, error);
     this.metrics.failed(observed, problemOf(error));
-    answer(undefined, withPosition(this.vlog, error));
+    if (this.resend === undefined || !isMoving(error)) return answer(undefined, withPosition(this.vlog, error));
+    this.resend(observed.request, holdUntil).then(answer, (failure: unknown) => answer(undefined, failure));
   }
 }

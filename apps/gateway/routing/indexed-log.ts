@@ -9,6 +9,7 @@ import type { Metrics } from "../../../packages/telemetry/metrics.ts";
 import type { VirtualLogs } from "../../../packages/vlog/contract.ts";
 import {
   DEFAULT_CACHE_BYTES,
+  erasurePolicy,
   faultOfIndex,
   type InterferenceLedger,
   LmdbIndexStore,
@@ -16,6 +17,7 @@ import {
   reportCharges,
   type RunningLog,
 } from "../../../packages/vlog/open.ts";
+import type { BackupStatus } from "../../../packages/wire/status.ts";
 import type { JwtSettings } from "../auth/jwts.ts";
 import { AuxStore, DEFAULT_AUX_BYTES } from "../auxiliary/store.ts";
 import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
@@ -33,8 +35,11 @@ export interface GatewaySettings {
   adminToken?: string | undefined;
   /** With none, it takes no JWTs. */
   jwt?: JwtSettings | undefined;
-  /** The gateway that is the janitor applies its own setting. */
+  /** The gateway that is the janitor applies its own settings of these two. */
   auditRetentionMs?: number | undefined;
+  eraseWithinMs?: number | undefined;
+  /** A folder, or `s3://BUCKET/PREFIX`. */
+  backupTo?: string | undefined;
   /** These two hold for each log that it indexes. */
   cacheBytes?: number | undefined;
   auxBytes?: number | undefined;
@@ -50,6 +55,7 @@ export interface GatewaySetup extends GatewaySettings {
   /** The gateway's name. */
   name: string;
   scheduler: Scheduler;
+  backupStatus: () => BackupStatus | undefined;
 }
 
 export interface IndexedLogOptions extends GatewaySetup {
@@ -154,6 +160,13 @@ export class IndexedLog {
     gauge("weftlog.index.lag", "Seqs that are ordered and not yet folded.", () =>
       Math.max(0, this.vlog.describe().orderedSeq - this.vlog.position),
     );
+    const description = "The time, since 1970, up to which all that was deleted (or only trimmed) has left every file.";
+    metrics.observe("gauge", { name: "weftlog.erasure.complete_until", unit: "s", description }, (report) => {
+      if (!this.vlog.isServing) return;
+      const { deletedSince = Date.now(), trimmedSince = Date.now() } = this.vlog.unerased();
+      report(deletedSince / 1000, { log: this.options.logName, of: "deleted" });
+      report(trimmedSince / 1000, { log: this.options.logName, of: "trimmed" });
+    });
   }
 
   /** Opened on first use, since only then is the cluster known. */
@@ -197,6 +210,7 @@ export class IndexedLog {
       store,
       id: randomId(),
       cacheBytes,
+      erasure: erasurePolicy(this.options.eraseWithinMs, this.options.backupTo !== undefined),
       reopen,
       hasFreeSpace: () => space.measure().roomBytes > 0,
       hasAux: (tenant, name) => hasAux(this.aux(), tenant, name),

@@ -2,21 +2,20 @@ import { invariant } from "../../../packages/primitives/invariant.ts";
 import { KeyedQueue } from "../../../packages/primitives/keyed-queue.ts";
 import { andThen, eagerly, type MaybePromise } from "../../../packages/primitives/maybe-promise.ts";
 import type { Metrics } from "../../../packages/telemetry/metrics.ts";
-import { noSuchTenant } from "../../../packages/vlog/contract.ts";
-import type { Answer } from "../../../packages/wire/calls.ts";
+import { isAway, MOVING } from "../../../packages/vlog/contract.ts";
+import { type Answer, effectOf } from "../../../packages/wire/calls.ts";
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import { checkName, SERVICES_TENANT } from "../../../packages/wire/names.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
-import { unauthenticated } from "../../../packages/wire/rights.ts";
 import { authorizeAcross, checkCallOnServices } from "../auth/across-tenants.ts";
 import { authorize, authorizeAt, lookUp, resolvePrincipal, withPosition } from "../auth/tenant-context.ts";
-import { hasExpired, isSystemToken } from "../auth/tokens.ts";
+import { isSystemToken } from "../auth/tokens.ts";
 import { callNamed } from "../calls/calls.ts";
 import type { AppendLane, BookTail, CallOptions, CallRequest, Claim } from "../contract/service.ts";
 import { ByteBudget } from "../fairness/byte-budget.ts";
 import { type AdminArguments, type AdminRequestName, type AdminResult, answerAdmin } from "../log/admin-requests.ts";
-import type { Authenticated, LogService, Principal } from "../log/log-service.ts";
+import type { Authenticated, LogService, Principal, Resend } from "../log/log-service.ts";
 import type { OpenLog } from "../log/open-log.ts";
 import { LOOKS_AT_ONCE, serveReadAcross } from "../records/across-tenants.ts";
 import { Lane } from "../records/lane.ts";
@@ -45,11 +44,8 @@ export class LocalLog implements LogService {
   async authenticate(principal: Principal): Promise<Authenticated> {
     if ("token" in principal && isSystemToken(principal.token))
       return { grant: (await authorizeAcross(this.log, principal)).grant };
-    const context = await resolvePrincipal(this.log, principal);
-    if (context !== undefined)
-      return { grant: context.rights.grant, tenant: context.tenant.name, position: context.vlog.position };
-    // The directory looks again if a tenant is missing, since its name may have passed to a new one.
-    throw "grant" in principal && !hasExpired(principal.grant) ? WeftlogError.from(noSuchTenant()) : unauthenticated();
+    const { rights, tenant, vlog } = await resolvePrincipal(this.log, principal);
+    return { grant: rights.grant, tenant: tenant.name, position: vlog.position };
   }
 
   call(principal: Principal, request: CallRequest, options?: CallOptions): Promise<Answer> {
@@ -72,9 +68,9 @@ export class LocalLog implements LogService {
     });
   }
 
-  lane(principal: Principal, tenant: string): AppendLane | undefined {
+  lane(principal: Principal, tenant: string, resend: Resend): AppendLane | undefined {
     const context = lookUp(this.log, principal);
-    return context?.tenant.name === tenant ? new Lane(context, principal, this.metrics) : undefined;
+    return context?.tenant.name === tenant ? new Lane(context, principal, this.metrics, resend) : undefined;
   }
 
   tail(principal: Principal, request: ReadRequest, wake: () => void): BookTail | undefined {
@@ -125,7 +121,12 @@ export class LocalLog implements LogService {
       if (tenant === SERVICES_TENANT) checkCallOnServices(name);
       if (book !== undefined) checkName("book", "book", book);
       needs(context.rights, { book });
-      return { result: await inTenant(context, params), position: log.vlog.position };
+      const result = await inTenant(context, params);
+      const now = log.vlog.tenant(context.tenant.id);
+      const hasLeft = now !== undefined && isAway(now);
+      // A position from after a move's hold would lie past seqs that the other log is yet to give out.
+      if (hasLeft && effectOf(name, params) === "none") throw WeftlogError.from(MOVING);
+      return { result, position: hasLeft ? now.move?.at : log.vlog.position };
     } catch (error) {
       noteIfRefused(context, error);
       throw withPosition(log.vlog, error);

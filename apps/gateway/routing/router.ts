@@ -4,7 +4,7 @@ import { type Answer, type CallName, effectOf } from "../../../packages/wire/cal
 import { WeftlogError } from "../../../packages/wire/errors.ts";
 import type { Page } from "../../../packages/wire/page.ts";
 import type { AppendRequest, ReadRequest, TenantRange, Verdict } from "../../../packages/wire/requests.ts";
-import { forbidden, Rights, unauthenticated } from "../../../packages/wire/rights.ts";
+import { forbidden, Rights } from "../../../packages/wire/rights.ts";
 import { notAcross } from "../auth/across-tenants.ts";
 import { Callers, type NamedCaller } from "../auth/callers.ts";
 import type { Jwts } from "../auth/jwts.ts";
@@ -23,6 +23,7 @@ import type { Scheduler } from "../fairness/event-loop-scheduler.ts";
 import { Directory, isMissingTenant } from "../log/directory.ts";
 import type { Authenticated, LogService, LogStep, Principal } from "../log/log-service.ts";
 import { type GatewayLogs, numberOfLog, onlyLog } from "../log/logs.ts";
+import { TokenHomes } from "./token-homes.ts";
 
 /** The gateway's `Service`. It finds out who asks, and takes each request to its tenant's log. */
 export class Router implements Service {
@@ -30,10 +31,12 @@ export class Router implements Service {
   private readonly logs: GatewayLogs;
   private readonly directory: Directory;
   private readonly callers: Callers;
+  private readonly tokens: TokenHomes;
 
   constructor(logs: GatewayLogs, adminToken: string, jwts?: Jwts) {
     this.logs = logs;
     this.directory = new Directory(logs);
+    this.tokens = new TokenHomes(logs, this.directory);
     this.callers = new Callers(logs, adminToken, jwts);
     this.ownToken = this.callers.ownToken;
   }
@@ -63,7 +66,7 @@ export class Router implements Service {
   lane(token: string, tenant: string): AppendLane | undefined {
     try {
       return this.onLocalLog(token, tenant, (log, principal, caller) => {
-        const lane = log.lane?.(principal, tenant);
+        const lane = log.lane?.(principal, tenant, (request, holdUntil) => this.append(token, request, holdUntil));
         const jwt = caller?.jwt;
         return lane && jwt ? new GuardedLane(lane, () => this.callers.isCurrent(jwt)) : lane;
       });
@@ -101,7 +104,7 @@ export class Router implements Service {
 
   private async identify(token: string): Promise<Authenticated> {
     const caller = await this.callers.find(token);
-    if (caller === undefined) return (await this.logOf(token)).authenticate({ token });
+    if (caller === undefined) return this.tokens.onLogOfToken(token, (log, principal) => log.authenticate(principal));
     const { rights, credential, jwt } = caller;
     if (jwt === undefined) return { grant: rights.grant };
     try {
@@ -143,7 +146,7 @@ export class Router implements Service {
 
   private onLogOfTenant<Value>(token: string, tenant: string, step: LogStep<Value>): MaybePromise<Value> {
     return andThen(this.callers.find(token), (caller) => {
-      if (caller === undefined) return andThen(this.logOf(token), (log) => step(log, { token }));
+      if (caller === undefined) return this.tokens.onLogOfToken(token, step);
       // Refused before the directory is asked, so that the caller cannot tell which other tenants exist.
       const refusal = refusalIn(caller, tenant);
       return refusal ? Promise.reject(refusal) : this.directory.onLogOfTenant(tenant, caller.credential, step);
@@ -172,17 +175,13 @@ export class Router implements Service {
     const caller = this.callers.known(token);
     // A service or admin token that is not known yet needs a lookup, which may have to wait.
     if (caller === undefined ? isSystemToken(token) : refusalIn(caller, tenant)) return undefined;
-    const row = caller && this.directory.cachedRow(tenant);
-    const number = caller ? row?.log : addressOf(token)?.log;
+    const name = caller ? tenant : this.tokens.homeOf(token);
+    const row = name === undefined ? undefined : this.directory.cachedRow(name);
+    const number = name !== undefined ? row?.log : addressOf(token)?.log;
     if (number === undefined || this.logs.local(number) === undefined) return undefined;
     const log = this.logs.get(number);
     if (log === undefined || log instanceof Promise) return undefined;
-    return step(log, row ? { tenant: row.id, ...caller.credential } : { token }, caller);
-  }
-
-  private logOf(token: string): MaybePromise<LogService> {
-    const address = addressOf(token);
-    return andThen(address && this.logs.get(address.log), (log) => log ?? Promise.reject(unauthenticated()));
+    return step(log, row ? { tenant: row.id, ...(caller?.credential ?? { token }) } : { token }, caller);
   }
 }
 

@@ -61,7 +61,7 @@ function decideTask(view: LeaderView, request: LeaderRequest, from: string, orig
     case "jump":
       return { changes: view.state.seq >= request.seq ? [] : [request] };
     case "erase":
-      return { changes: view.state.erasure.seq >= request.seq ? [] : [{ type: "erase" }] };
+      return { changes: view.state.erasure.seq >= request.seq ? [] : [request] };
     case "addLog":
       return addLog(view, request);
     case "audit":

@@ -1,7 +1,7 @@
-import type { LogReport, OrdererHeartbeat } from "../../../packages/log/messages.ts";
+import type { GatewayHeartbeat, LogReport, OrdererHeartbeat } from "../../../packages/log/messages.ts";
 import { memberId, type Segment, type Shard } from "../../../packages/log/state.ts";
 import { listAt } from "../../../packages/primitives/list-at.ts";
-import type { ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
+import type { LogStatus, ServerStatus, ShardStatus } from "../../../packages/wire/status.ts";
 import { holdingServers, roomBytesOf, shardCounts, type LeaderView } from "./leader-view.ts";
 import { downMembers } from "./membership.ts";
 
@@ -25,11 +25,12 @@ export function reportOn(view: LeaderView, trouble: string | undefined): LogRepo
       keptEntries: state.position - state.firstNeededEntry + 1,
       ...(liveGateways.some(({ retentionPaused }) => retentionPaused) && { retentionPaused: true }),
       ...(trouble !== undefined && { trouble }),
+      ...erasureStatus(view, liveGateways),
     },
     shards: [...state.shards.values()].map((shard) => shardStatus(view, shard, segments.get(shard.name) ?? [])),
     servers: [...gateways, ...storageStatuses(view), ...orderers, ...down],
     cannotErase: whyNoErasure(view),
-    checkpointsErased: state.olderCheckpoint?.erasedAt ?? 0,
+    backups: liveGateways.flatMap(({ backup }) => backup ?? []),
     erased: Object.fromEntries(erasers.map(({ from, erased }) => [from, erased])),
   };
 }
@@ -57,6 +58,13 @@ export function shardStatus(view: LeaderView, shard: Shard, known?: Segment[]): 
     records,
     repairing: segments.filter((segment, index) => whole[index]! < copies || segment.recruit !== undefined).length,
   };
+}
+
+/** By the gateway that is furthest on. */
+function erasureStatus({ host }: LeaderView, gateways: GatewayHeartbeat[]): Partial<LogStatus> {
+  const [latest] = gateways.filter(({ isServing }) => isServing).sort((a, b) => b.position - a.position);
+  const until = (since: number = host.wallMs()): string => new Date(since).toISOString();
+  return latest ? { erasedUntil: until(latest.deletedSince), trimsErasedUntil: until(latest.trimmedSince) } : {};
 }
 
 function whyNoErasure({ state, detector }: LeaderView): string | undefined {

@@ -66,11 +66,10 @@ export class Reclaim {
 
   private decisionFor(batch: StoredValue, live: LiveParts | undefined, position: number): CompactionDecision {
     const keptBytes = Math.min(live?.bytes ?? Infinity, batch.bytes);
-    const hasDead = live !== undefined && live.slots !== "all";
     const stored = (): Uint8Array | undefined => this.options.disk.get(batch.series, batch.number);
     const copy = (): void => this.keep(batch, this.thinned(batch, stored(), live, position));
-    const erases = (): boolean => {
-      if (!hasDead) return false;
+    const erases = (after: number): boolean => {
+      if (live === undefined || live.erasedAt <= after) return false;
       // Lengths would not tell: a batch of format 1 may gain a table of blocks as large as what it loses.
       const bytes = stored();
       return bytes === undefined || this.thinned(batch, bytes, live, position) !== bytes;

@@ -23,8 +23,8 @@ const COPY_BYTES_PER_SECOND = 128 * 1024 * 1024;
 export interface CompactionDecision {
   /** The value's approximate size after compaction. */
   keptBytes: number;
-  /** Whether compaction would remove a user's data, and not only bookkeeping. Finding out may take a read. */
-  erases(): boolean;
+  /** Whether compaction would remove what an erasure past this seq covers. Finding out may take a read. */
+  erases(after: number): boolean;
   /** Writes what is kept to the newest file. */
   copy(): void;
 }
@@ -37,7 +37,7 @@ export interface CompactorOptions {
   intervalMs: number;
   /** Changes whenever more values may have died. */
   version(): number;
-  /** The seq of the last erasure asked for. When it rises, every file with a user's dead data is rewritten at once. */
+  /** The seq of the last erasure asked for. When it rises, every file with data that it covers is rewritten. */
   erasure(): number;
   /** Decides on batches of one segment. `undefined` if that is not possible now. */
   judge(segment: number, batches: StoredValue[]): Task<CompactionDecision[] | undefined>;
@@ -101,7 +101,7 @@ export class FileCompactor {
       const found = yield* this.measure(file, true);
       if (found === undefined) return;
       const isWorthIt = found.erases || found.deadShare >= DEAD_SHARE;
-      if (isWorthIt && !(this.hasSpaceFor(found) && (yield* this.compact(file, false)))) return;
+      if (isWorthIt && !(this.hasSpaceFor(found) && (yield* this.compact(file)))) return;
     }
     disk.removeJournal();
     disk.putNote("erased", Buffer.from(String(erasure)));
@@ -141,10 +141,9 @@ export class FileCompactor {
     const isSampled = hasSpace && file.bytes >= SAMPLED_BYTES && !file.hasRemoved;
     const found = yield* isSampled ? this.estimate(file) : this.measure(file, false);
     if (found === undefined) return;
-    const { isUrgent } = this;
-    if (!file.isDamaged && found.deadShare < (isUrgent ? DEAD_SHARE / 4 : DEAD_SHARE))
+    if (!file.isDamaged && found.deadShare < (this.isUrgent ? DEAD_SHARE / 4 : DEAD_SHARE))
       this.checks.get(file.id)!.version = version;
-    else if (this.hasSpaceFor(found)) yield* this.compact(file, !isUrgent);
+    else if (this.hasSpaceFor(found)) yield* this.compact(file);
   }
 
   private hasSpaceFor({ keptBytes }: Pick<DeadBytes, "keptBytes">): boolean {
@@ -159,7 +158,7 @@ export class FileCompactor {
       if (decisions === undefined) return undefined;
       held += values.reduce((sum, { bytes }) => sum + bytes, 0);
       kept += decisions.reduce((sum, decision) => sum + decision.keptBytes, 0);
-      erases ||= isErasing && decisions.some((decision) => decision.erases());
+      erases ||= isErasing && decisions.some((decision) => decision.erases(this.finishedErasure));
       yield* this.options.tasks.yieldToIo();
     }
     // Dropped values still take up their pages, and only the file's size tells how much that is.
@@ -195,7 +194,7 @@ export class FileCompactor {
   }
 
   /** Rewrites a file. A crash part-way leaves some values in two files, which is harmless, since the newer counts. */
-  private *compact(file: DiskFile, isPaced: boolean): Task<boolean> {
+  private *compact(file: DiskFile): Task<boolean> {
     const { host, disk, tasks } = this.options;
     if (disk.files().at(-1) === file.id) disk.roll();
     yield* wait((done) => disk.whenDurable(done));
@@ -211,7 +210,7 @@ export class FileCompactor {
         continue;
       }
       yield* wait((done) => disk.whenDurable(done));
-      if (isPaced) yield* tasks.sleep((1000 * unsyncedBytes) / COPY_BYTES_PER_SECOND);
+      if (!this.isUrgent) yield* tasks.sleep((1000 * unsyncedBytes) / COPY_BYTES_PER_SECOND);
       unsyncedBytes = 0;
     }
     disk.unlink(file.id);

@@ -1,4 +1,4 @@
-import type { BookInfo, BookSettings, BookChanges, Tail } from "../../wire/calls.ts";
+import type { BookInfo, BookSettings, BookChanges, Erased, Selector, Tail } from "../../wire/calls.ts";
 import { invalid, tooLarge } from "../../wire/errors.ts";
 import { MAX_AUX_BYTES } from "../../wire/limits.ts";
 import type { Appended } from "../append/core/outgoing.ts";
@@ -139,6 +139,13 @@ export class Book<Data = unknown, Input = Data> extends Readable<Data> {
     checkFields("options", options, ["through", "tag", "signal"]);
     const { signal, ...range } = options;
     return this.session.call("book.trim", { ...range, ...this.address }, signal);
+  }
+
+  /** Removes the records with a tag, a key or these seqs from every read, and their dead letters too. */
+  async erase(options: Selector & Abortable): Promise<Erased> {
+    checkFields("options", options, ["tag", "key", "seqs", "signal"]);
+    const { signal, ...selector } = options;
+    return this.session.call("book.erase", { ...selector, ...this.address }, signal);
   }
 
   /** Awaits a call that may change the book's placement, and then drops the cached placement. */

@@ -1,5 +1,14 @@
 import type { AuditEvent } from "../../wire/audit.ts";
-import type { Access, BookInfo, TenantChanges, TenantInfo, TenantSettings, Usage } from "../../wire/calls.ts";
+import type {
+  Access,
+  BookInfo,
+  Erased,
+  Selector,
+  TenantChanges,
+  TenantInfo,
+  TenantSettings,
+  Usage,
+} from "../../wire/calls.ts";
 import { invalid, WeftlogError } from "../../wire/errors.ts";
 import type { Appended } from "../append/core/outgoing.ts";
 import { checkFields } from "../internal/checks.ts";
@@ -105,6 +114,19 @@ export class Tenant extends Readable<unknown> {
       this.session.positions.forget(this.name);
       this.session.appender.forgetPlacement(this.name);
     }
+  }
+
+  /** Removes the records with a tag or a key from every read of every book. By key it also reaches queues' messages. */
+  async erase(options: Omit<Selector, "seqs"> & Abortable): Promise<Erased> {
+    checkFields("options", options, ["tag", "key", "signal"]);
+    const { signal, ...selector } = options;
+    return this.session.call("tenant.erase", { ...selector, tenant: this.name }, signal);
+  }
+
+  /** Moves the tenant to another log while it is in use, and resolves once that log serves it. For the admin. */
+  async move(options: { log: string } & Abortable): Promise<TenantInfo> {
+    checkFields("options", options, ["log", "signal"]);
+    return this.session.call("tenant.move", { log: options.log, tenant: this.name }, options.signal);
   }
 
   /** Drops all the tenant's auxiliary data, on every gateway. */

@@ -75,6 +75,11 @@ export class ServiceTokens {
     });
   }
 
+  /** Lets the tokens that came from a backup work again, the tenants' too. */
+  async resume(options: Abortable = {}): Promise<void> {
+    await this.session.call("serviceToken.resume", {}, signalOf(options));
+  }
+
   /** Revokes the token on every log, and ends its subscriptions. */
   async delete(id: string, options: RevokeOptions & Abortable = {}): Promise<void> {
     checkFields("options", options, ["cascade", "signal"]);

@@ -1,23 +1,45 @@
 /** Applies commands to the catalog. This is part of the fold, so every gateway must get the same result. */
-import type { Changes, TenantSettings } from "../../wire/calls.ts";
+import type { Changes } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES } from "../../wire/limits.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
 import { expireEvents, recordEvent } from "./audit.ts";
-import { type BookRow, type Catalog, highestOf, SYSTEM_TENANT, type TenantRow } from "./catalog.ts";
+import {
+  addBook,
+  beforeRemoval,
+  editTenant,
+  newTenant,
+  noteDeath,
+  putBook,
+  putTenant,
+  removeBook,
+  removeTenant,
+  setDeletedBook,
+  setTagFloor,
+} from "./catalog-edits.ts";
+import { type BookRow, highestOf, SYSTEM_TENANT, type TenantRow } from "./catalog.ts";
 import { type Command, type CommandOf, type Effect, fitsKey, parseCommand } from "./commands.ts";
-import { hasDeadline, reviewBook, reviewTenant, setExpiryCheck } from "./deadlines.ts";
+import { copyRows } from "./copied-rows.ts";
+import { reviewBook, reviewTenant } from "./deadlines.ts";
+import { changeDirectory } from "./directory-commands.ts";
+import { eraseRecords, forgetTag } from "./erase-records.ts";
+import { askErasure } from "./erasures.ts";
 import type { FoldContext } from "./fold-context.ts";
-import { conditionFailed, noSuchBook, noSuchTenant, overQuota } from "./refusals.ts";
-import { keyOfId, keyOfName, keyOfSeq, streamKey } from "./store/keys.ts";
+import { askMove, beginCopy, dropCopy, stepMove } from "./moves.ts";
+import { conditionFailed, isAway, MOVING, noSuchBook, noSuchTenant, overQuota, refusalOfWrites } from "./refusals.ts";
+import { hashOfName, keyOfId, keyOfName, keyOfSeq, streamKey } from "./store/keys.ts";
 import { addToken, copyServiceTokens, revokeDescendants, revokeToken } from "./tokens.ts";
-import { addDeadBytes, addUsage, metadataBytesOf, quotaOf, usageOf } from "./usage.ts";
+import { addDeadBytes, addUsage, quotaOf, usageOf } from "./usage.ts";
 
 /** The commands that only the system tenant may give. */
 const SYSTEM_TYPES = [
   "register",
   "unregister",
+  "alias",
+  "relocate",
   "erase",
+  "finishErasure",
+  "resumeTokens",
   "confirmClock",
   "setDefaultQuota",
   "countReads",
@@ -27,15 +49,16 @@ const SYSTEM_TYPES = [
 
 type SystemCommand = CommandOf<(typeof SYSTEM_TYPES)[number]>;
 
+/** The commands that a frozen tenant still takes. */
+const WHILE_FROZEN: Command["type"][] = ["freeze", "closeTenant", "revokeToken", "revokeDescendants", "askMove"];
+
 const MALFORMED: Effect = { problem: { code: "invalid", message: "the command is malformed" } };
 
-/** One command deletes at most this many of a book's hidden books. Verdicts depend on this number and the next. */
+/** One command deletes at most this many of a book's hidden books. Verdicts depend on this number. */
 const MOST_HIDDEN_BOOKS = 2048;
-/** The row of a hidden book that is deleted already is only skipped, so it counts as this fraction of a book. */
-const DELETED_ROW_COST = 1 / 8;
 const TOO_MANY_TO_CHECK: Problem = {
   code: "too_large",
-  message: `the book has too many hidden books (about ${MOST_HIDDEN_BOOKS} or more) to check at once; delete it without unlessAfter`,
+  message: `the book has too many hidden books (over ${MOST_HIDDEN_BOOKS}) to check at once; delete it without unlessAfter`,
 };
 const MOST_MEASURED_POSTINGS = 4096;
 
@@ -49,16 +72,28 @@ export function applyCommand(context: FoldContext, json: string): Effect {
   const isMade = effect.problem === undefined && effect.created !== false;
   // A cascade records its own events.
   if (command.audit && isMade && command.type !== "revokeDescendants")
-    recordEvent(catalog, time, before ?? effect.tenant, command.audit);
+    recordEvent(catalog, time, before ?? effect.tenant, JSON.stringify(command.audit));
   return effect;
 }
 
 function apply(context: FoldContext, command: Command): Effect {
   if (isOfSystem(command)) return context.tenant === SYSTEM_TENANT ? applyToSystem(context, command) : MALFORMED;
+  if (command.type === "stepMove") return stepMove(context, command);
+  if (command.type === "beginCopy") return beginCopy(context, command);
+  if (command.type === "dropCopy") return dropCopy(context);
+  const tenant = context.catalog.tenant(context.tenant);
+  if (command.type === "importRows" || command.type === "endImport") {
+    if (tenant === undefined) return { problem: noSuchTenant() };
+    return command.type === "endImport" ? endImport(context, tenant) : importRows(context, tenant, command);
+  }
+  const problem = tenant && (WHILE_FROZEN.includes(command.type) ? isAway(tenant) && MOVING : refusalOfWrites(tenant));
+  if (problem) return { problem };
   if (command.type === "clearAux") return clearAux(context);
   if (command.type === "openTenant") return openTenant(context, command);
-  if (command.type === "closeTenant") return closeTenant(context);
-  const tenant = context.catalog.tenant(context.tenant);
+  if (command.type === "closeTenant") {
+    removeTenant(context);
+    return tenant ? {} : { problem: noSuchTenant() };
+  }
   if (command.type === "addToken" || command.type === "revokeToken" || command.type === "revokeDescendants") {
     if (tenant === undefined && context.tenant !== SYSTEM_TENANT) return { problem: noSuchTenant() };
     if (command.type === "addToken") return addToken(context, command);
@@ -67,11 +102,14 @@ function apply(context: FoldContext, command: Command): Effect {
   if (tenant === undefined) return { problem: noSuchTenant() };
   if (command.type === "updateTenant") return updateTenant(context, tenant, command);
   if (command.type === "beginImport") return beginImport(context, tenant, command);
-  if (command.type === "endImport") return endImport(context, tenant);
+  if (command.type === "askMove") return askMove(context, tenant, command);
+  if (command.type === "freeze") return freeze(context, tenant, command);
+  if (command.type === "eraseRecords") return eraseRecords(context, command.seqs);
   if (command.type === "createBook") return createBook(context, tenant, command);
   const book = context.catalog.book(context.tenant, command.book);
   if (book === undefined) return { problem: noSuchBook(command.book) };
   if (command.type === "trim") return trim(context, book, command);
+  if (command.type === "forgetTag") return forgetTag(context, book, command.tag);
   if (command.type === "importFloor") return importFloor(context, tenant, book, command.floor, command.tag);
   if (command.type === "deleteBook") return deleteBook(context, book, command);
   return updateBook(context, tenant, book, command);
@@ -92,7 +130,16 @@ function applyToSystem({ catalog, seq }: FoldContext, command: SystemCommand): E
   switch (command.type) {
     case "erase":
       facts.erasureAskedAt = seq;
+      askErasure(facts.erasures, seq, !command.sparesTrims);
       return { seq };
+    case "finishErasure":
+      facts.erasures.finishedAt = Math.max(facts.erasures.finishedAt, command.askedAt);
+      return {};
+    case "resumeTokens": {
+      const created = facts.tokensSuspendedAt !== undefined;
+      facts.tokensSuspendedAt = undefined;
+      return { created };
+    }
     case "confirmClock":
       // A leap that really happened leaves the list. One that did not stays on it, so that its time is left out.
       if (command.ignore) facts.leaps = facts.leaps.map((leap) => ({ ...leap, isIgnored: true }));
@@ -114,19 +161,6 @@ function applyToSystem({ catalog, seq }: FoldContext, command: SystemCommand): E
   }
 }
 
-function changeDirectory(catalog: Catalog, command: CommandOf<"register" | "unregister">): Effect {
-  const key = keyOfName(command.name);
-  const existing = catalog.directory.get(key);
-  if (command.type === "unregister") {
-    if (existing?.id === command.id) catalog.directory.set(key, undefined);
-    return {};
-  }
-  if (existing !== undefined) return { entry: existing };
-  const entry = { name: command.name, id: ++catalog.facts.lastTenant, log: command.log };
-  catalog.directory.set(key, entry);
-  return { entry };
-}
-
 /** Voids a tenant's auxiliary data, or the whole log's. It is a command so as to reach a gateway that is down. */
 function clearAux(context: FoldContext): Effect {
   const { catalog, seq } = context;
@@ -135,24 +169,6 @@ function clearAux(context: FoldContext): Effect {
   else if (tenant === undefined) return { problem: noSuchTenant() };
   else putTenant(context, { ...tenant, auxClearedAt: seq });
   return { seq };
-}
-
-function putTenant({ catalog }: FoldContext, tenant: TenantRow): TenantRow {
-  catalog.facts.usesRetention ||= tenant.settings.retention !== undefined;
-  catalog.tenants.set(keyOfId(tenant.id), tenant);
-  return tenant;
-}
-
-/** Notes that the command removed records of the tenant, so that the next purge visits it. */
-function noteDeath(context: FoldContext): void {
-  const { catalog, tenant, seq } = context;
-  catalog.facts.diedAt = seq;
-  catalog.deaths.set(keyOfId(tenant), { seq });
-  putTenant(context, { ...catalog.tenants.get(keyOfId(tenant))!, diedAt: seq });
-}
-
-function newTenant({ tenant: id, time }: FoldContext, name: string, settings: TenantSettings): TenantRow {
-  return { id, name, createdAt: time, settings, books: 0, placementVersion: 0, deleted: false };
 }
 
 function openTenant(context: FoldContext, { name, settings }: CommandOf<"openTenant">): Effect {
@@ -171,50 +187,29 @@ function updateTenant(context: FoldContext, tenant: TenantRow, { changes, merge 
   return { tenant: putTenant(context, { ...tenant, settings }) };
 }
 
-function closeTenant(context: FoldContext): Effect {
-  const { catalog, tenant } = context;
-  const existed = catalog.tenant(tenant) !== undefined;
-  const { storedBytes } = usageOf(catalog, tenant);
-  putTenant(context, { ...newTenant(context, "", {}), deleted: true });
-  noteDeath(context);
-  addUsage(catalog, tenant, { storedBytes: -storedBytes });
-  addDeadBytes(catalog, storedBytes);
-  catalog.usage.set(keyOfId(tenant), undefined);
-  return existed ? {} : { problem: noSuchTenant() };
-}
-
-function putBook(context: FoldContext, book: BookRow, old: BookRow | undefined): BookRow {
-  context.catalog.facts.usesRetention ||= book.settings.retention !== undefined;
-  const leavesNothing = book.deleted && book.floor === 0;
-  context.catalog.books.set(keyOfId(context.tenant) + keyOfName(book.name), leavesNothing ? undefined : book);
-  if (book.settings.metadata !== old?.settings.metadata) {
-    const metadataBytes = metadataBytesOf(book.settings) - metadataBytesOf(old?.settings);
-    addUsage(context.catalog, context.tenant, { metadataBytes });
-  }
-  if (book.deleted) context.catalog.bookIds.forget(context.tenant, book.name);
-  if (book.deleted) setExpiryCheck(context.catalog, context.tenant, book.id, undefined);
-  if (book.settings.placement !== old?.settings.placement) {
-    const tenant = context.catalog.tenant(context.tenant)!;
-    putTenant(context, { ...tenant, placementVersion: tenant.placementVersion + 1 });
-  }
-  return book;
+/** Retention skips a tenant while it is frozen, so all its books need a review afterwards. */
+function freeze(context: FoldContext, tenant: TenantRow, { isFrozen }: CommandOf<"freeze">): Effect {
+  if (isFrozen === (tenant.isFrozen ?? false)) return { created: false };
+  if (!isFrozen) reviewTenant(context.catalog, tenant.id, context.seq);
+  return { tenant: editTenant(context, { isFrozen }) };
 }
 
 function createBook(context: FoldContext, tenant: TenantRow, command: CommandOf<"createBook">): Effect {
   const { catalog, time } = context;
   const { book: name, settings } = command;
-  const old = catalog.books.get(keyOfId(tenant.id) + keyOfName(name));
-  if (old?.deleted === false) return { created: false, book: old };
+  const existing = catalog.book(tenant.id, name);
+  if (existing !== undefined) return { created: false, book: existing };
   const { books: limit = Infinity } = quotaOf(catalog, tenant);
   if (usageOf(catalog, tenant.id).books >= limit && tenant.importingAt === undefined) {
     return { problem: overQuota("books", limit) };
   }
-  addUsage(catalog, tenant.id, { books: 1 });
-  const id = putTenant(context, { ...tenant, books: tenant.books + 1 }).books;
-  catalog.bookNames.set(keyOfId(tenant.id) + keyOfId(id), { name });
-  const book = { id, name, createdAt: time, settings, floor: old?.floor ?? 0, hasTagFloors: false, deleted: false };
-  const inherited = book.floor > 0 && { unlisted: { floor: book.floor, trimmedAt: context.seq } };
-  return { created: true, book: putBook(context, { ...book, ...inherited }, undefined) };
+  const id = editTenant(context, { books: tenant.books + 1 }).books;
+  const hash = hashOfName(name);
+  const { floor = 0 } = catalog.deletedBooks.get(keyOfId(tenant.id) + hash) ?? {};
+  if (floor > 0) setDeletedBook(context, hash, undefined);
+  const inherited = floor > 0 && { unlisted: { floor, trimmedAt: context.seq } };
+  const book = { id, name, createdAt: time, settings, floor, hasTagFloors: false, ...inherited };
+  return { created: true, book: addBook(context, book) };
 }
 
 function updateBook(context: FoldContext, tenant: TenantRow, book: BookRow, command: CommandOf<"updateBook">): Effect {
@@ -233,7 +228,7 @@ function updateBook(context: FoldContext, tenant: TenantRow, book: BookRow, comm
  * and returns the `from` for the next command.
  */
 function deleteBook(context: FoldContext, book: BookRow, { unlessAfter, from }: CommandOf<"deleteBook">): Effect {
-  const { catalog, postings, tenant } = context;
+  const { postings, tenant } = context;
   const { hidden, next } = hiddenBooksOf(context, book, from);
   if (next !== undefined && typeof unlessAfter === "number") return { problem: TOO_MANY_TO_CHECK };
   const deleting = next === undefined ? [book, ...hidden] : hidden;
@@ -243,14 +238,10 @@ function deleteBook(context: FoldContext, book: BookRow, { unlessAfter, from }: 
       if (last > 0) return { problem: conditionFailed(name, undefined, unlessAfter, last) };
     }
   }
-  noteDeath(context);
-  addUsage(catalog, tenant, { books: -deleting.length });
+  noteDeath(context, "deleted");
   for (const each of deleting) {
-    const floor = postings.last(streamKey(tenant, each.id), each.floor) || each.floor;
-    beforeRemoval(context, each);
-    context.trimmedBytes.add(tenant, each, floor, deleting.length);
-    putBook(context, { ...each, settings: {}, floor, deleted: true }, each);
-    catalog.bookNames.set(keyOfId(tenant) + keyOfId(each.id), undefined);
+    const floor = removeBook(context, each, deleting.length);
+    if (floor > 0) setDeletedBook(context, hashOfName(each.name), floor);
   }
   return next === undefined ? {} : { from: next };
 }
@@ -263,18 +254,11 @@ function hiddenBooksOf(context: FoldContext, book: BookRow, from: unknown): { hi
   const start = isSliced && fitsKey(from, MAX_HIDDEN_NAME_BYTES) ? scope + keyOfName(from) : "";
   let left = isSliced ? MOST_HIDDEN_BOOKS : Infinity;
   context.catalog.books.scan(scope + keyOfName(book.name + HIDDEN_MARK), start, (_key, row) => {
-    left -= row.deleted ? DELETED_ROW_COST : 1;
-    if (left < 0) found.next = row.name;
-    else if (!row.deleted) found.hidden.push(row);
+    if (--left < 0) found.next = row.name;
+    else found.hidden.push(row);
     return left >= 0;
   });
   return found;
-}
-
-/** Tells the tag count and retention that records of the book, or of one of its tags, are about to be removed. */
-function beforeRemoval({ catalog, tagCounts, tenant, seq }: FoldContext, book: BookRow, tag?: string): void {
-  tagCounts.beforeRemoval(tenant, book, tag);
-  if (tag === undefined && hasDeadline(catalog, tenant, book.id)) reviewBook(catalog, tenant, book.id, seq);
 }
 
 /** The floor moves to the last existing record up to `through`, so a trim never removes a later append. */
@@ -292,6 +276,18 @@ function beginImport(context: FoldContext, tenant: TenantRow, { through }: Comma
     return { problem: { code: "invalid", message: "only a new tenant with no book can take an import" } };
   }
   return { tenant: putTenant(context, { ...tenant, importedThrough: through, importingAt: 0 }) };
+}
+
+function importRows(context: FoldContext, tenant: TenantRow, { rows }: CommandOf<"importRows">): Effect {
+  if (tenant.importingAt === undefined) return MALFORMED;
+  try {
+    copyRows(context, rows);
+    return {};
+  } catch (error) {
+    // A row of the wrong shape fails in the same way on every replay. Any other failure is this gateway's own.
+    if (error instanceof TypeError) return MALFORMED;
+    throw error;
+  }
 }
 
 /** Retention skips a tenant during its import, so all its books need a review afterwards. */
@@ -314,13 +310,13 @@ function importFloor(context: FoldContext, tenant: TenantRow, book: BookRow, wan
 
 function raiseFloor(context: FoldContext, book: BookRow, tag: string | undefined, floor: number): Effect {
   const { catalog, tenant, seq: trimmedAt } = context;
-  noteDeath(context);
+  noteDeath(context, "trimmed");
   beforeRemoval(context, book, tag);
   if (tag === undefined) {
     context.trimmedBytes.add(tenant, book, floor);
   } else {
     addDeadBytes(catalog, bytesOfTag(context, book, tag, floor));
-    catalog.tagFloors.set(streamKey(tenant, book.id, tag), { floor, trimmedAt });
+    setTagFloor(context, streamKey(tenant, book.id, tag), { floor, trimmedAt });
   }
   putBook(context, tag === undefined ? { ...book, floor, trimmedAt } : { ...book, hasTagFloors: true }, book);
   return { floor };

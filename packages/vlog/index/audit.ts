@@ -4,7 +4,8 @@
  */
 import type { AuditNote } from "../../wire/audit.ts";
 import type { AuditRow, Catalog } from "./catalog.ts";
-import { keyOfSeq, prefixOfName } from "./store/keys.ts";
+import { isElsewhere } from "./refusals.ts";
+import { hashOfName, keyOfId, keyOfSeq, prefixOfName } from "./store/keys.ts";
 
 const LATEST = Number.MAX_SAFE_INTEGER;
 /** One command removes at most this many events. */
@@ -29,27 +30,38 @@ function keyOfPlace([time, number]: AuditPlace): string {
   return keyOfSeq(LATEST - time) + keyOfSeq(LATEST - number);
 }
 
-export function recordEvent(catalog: Catalog, time: number, tenant: AuditRow["tenant"], note: AuditNote): void {
+/** `note` is an `AuditNote` as JSON. */
+export function recordEvent(catalog: Catalog, time: number, tenant: AuditRow["tenant"], note: string): void {
   const number = (catalog.facts.auditEvents = (catalog.facts.auditEvents ?? 0) + 1);
   const key = keyOfPlace([time, number]);
   const of = tenant && { id: tenant.id, name: tenant.name };
-  catalog.audit.set(key, { time, number, ...(of && { tenant: of }), note: JSON.stringify(note) });
-  if (of !== undefined) catalog.auditByTenant.set(prefixOfName(of.name) + key, {});
+  catalog.audit.set(key, { time, number, ...(of && { tenant: of }), note });
+  if (of === undefined) return;
+  catalog.auditByTenant.set(prefixOfName(of.name) + key, {});
+  catalog.noteChange(of.id, "audit", "", { time, note });
+}
+
+/** A tenant's events move with it, so those of the tenant that it left behind, or of an unopened copy, are repeats. */
+export function isRepeat(catalog: Catalog, { tenant }: AuditRow): boolean {
+  const row = tenant && catalog.tenants.of(tenant.id);
+  return row !== undefined && isElsewhere(row);
 }
 
 export function listEvents(catalog: Catalog, { tenant, before, sinceMs = 0, limit }: AuditRange): AuditRow[] {
   const rows: AuditRow[] = [];
   const from = before === undefined ? "" : `${keyOfPlace(before)}\0`;
   // An earlier tenant of the same name has only older events, so the first of those ends the list.
-  const take = (row: AuditRow): boolean =>
-    row.time >= sinceMs && (tenant?.id === undefined || row.tenant?.id === tenant.id) && rows.push(row) < limit;
+  const take = (row: AuditRow): boolean => {
+    if (row.time < sinceMs) return false;
+    if (isRepeat(catalog, row)) return true;
+    return (tenant?.id === undefined || row.tenant?.id === tenant.id) && rows.push(row) < limit;
+  };
   if (tenant === undefined) {
     catalog.audit.scan("", from, (_key, row) => take(row));
     return rows;
   }
   const scope = prefixOfName(tenant.name);
-  const [keys = []] = catalog.auditByTenant.slices(limit, scope, scope + from);
-  for (const [key] of keys) if (!take(catalog.audit.get(key.slice(scope.length))!)) break;
+  catalog.auditByTenant.scan(scope, scope + from, (key) => take(catalog.audit.get(key.slice(scope.length))!));
   return rows;
 }
 
@@ -61,20 +73,30 @@ export function lastEventBefore(catalog: Catalog, time: number): number | undefi
 /** Removes the newest of the events from before this time. */
 export function expireEvents(catalog: Catalog, time: number): void {
   const [rows = []] = catalog.audit.slices(MOST_EXPIRED, "", keyOfPlace([time, 0]));
-  for (const [key, { tenant }] of rows) {
-    catalog.audit.set(key, undefined);
-    if (tenant !== undefined) catalog.auditByTenant.set(prefixOfName(tenant.name) + key, undefined);
-  }
+  for (const [key, row] of rows) removeEvent(catalog, key, row);
+}
+
+export function removeEvent(catalog: Catalog, key: string, { tenant }: AuditRow): void {
+  catalog.audit.set(key, undefined);
+  if (tenant !== undefined) catalog.auditByTenant.set(prefixOfName(tenant.name) + key, undefined);
 }
 
 /**
- * The event without the names of books, for the erasure of its deleted tenant. It gives the same row if it has none. Who
- * did what and when stays, as does the tenant's name.
+ * The event without the names of books that were deleted, alone or with their tenant. It gives the same row if it has
+ * none. Who did what and when stays, as does the tenant's name.
  */
-export function withoutBookNames(row: AuditRow): AuditRow {
+export function withoutDeletedNames(catalog: Catalog, row: AuditRow): AuditRow {
+  if (row.tenant === undefined) return row;
+  const { id } = row.tenant;
+  const isLiving = catalog.tenant(id) !== undefined;
   const note = JSON.parse(row.note) as AuditNote;
-  if (/^(book|group)\./.test(note.action)) note.target = ERASED;
-  for (const field of ["books", "bookPrefix"]) if (note.details?.[field] !== undefined) note.details[field] = ERASED;
+  if (/^(book|group)\./.test(note.action) && !(isLiving && catalog.book(id, note.target))) note.target = ERASED;
+  // A token may name a book that is yet to be made.
+  const erase = (name: string): string =>
+    isLiving && !catalog.deletedBooks.get(keyOfId(id) + hashOfName(name)) ? name : ERASED;
+  const limits = (note.details ?? {}) as { books?: string[]; bookPrefix?: string };
+  if (Array.isArray(limits.books)) limits.books = limits.books.map(erase);
+  if (limits.bookPrefix !== undefined) limits.bookPrefix = erase(limits.bookPrefix);
   const text = JSON.stringify(note);
   return text === row.note ? row : { ...row, note: text };
 }

@@ -4,7 +4,9 @@ import type { Placement } from "../../wire/placement.ts";
 import type { AppendRefusal } from "../../wire/refusals.ts";
 import type { Grant } from "../../wire/rights.ts";
 import { BookIds } from "./book-ids.ts";
-import { keyOfId, keyOfName, MAX_ID, streamKey } from "./store/keys.ts";
+import { type ErasedPage, ErasedSeqs } from "./erased-seqs.ts";
+import { type Erasures, noErasures } from "./erasures.ts";
+import { keyOfId, keyOfName, keyOfSeq, MAX_ID, streamKey } from "./store/keys.ts";
 import type { IndexStore } from "./store/store.ts";
 import { Table, type Weigh } from "./store/table.ts";
 import { TenantTable } from "./store/tenant-table.ts";
@@ -20,6 +22,24 @@ export interface DirectoryRow {
   name: string;
   id: number;
   log: number;
+  /** The other logs and ids that its tokens may name, since it had those before a move or an import. */
+  aliases?: Address[] | undefined;
+}
+
+/** Where a tenant is. It gets a new id in each log that it moves to. */
+export interface Address {
+  log: number;
+  id: number;
+}
+
+/** A move to another log, as the tenant's present log knows it: see `moves.ts`. */
+export interface Move {
+  to: { log: number; name: string };
+  /** The copy that is being made, once there is one. */
+  copy?: Address | undefined;
+  phase: "copying" | "held" | "moved";
+  /** The seq of the last change to this move. */
+  at: number;
 }
 
 export interface TenantRow {
@@ -33,8 +53,21 @@ export interface TenantRow {
   placementVersion: number;
   /** The seq of its last trim or deletion of a book. None of its records with a later seq has been removed. */
   diedAt?: number | undefined;
+  /** The seq of its last erasure of records, or deletion of a book or of itself. */
+  erasedAt?: number | undefined;
+  /** Its highest erased seq that may still have postings. */
+  erasedThrough?: number | undefined;
+  /** Whether the header of one of its live records may name a tag or a book that the record itself does not. */
+  hasForeignConditions?: boolean | undefined;
   /** Auxiliary values from before this seq are void. */
   auxClearedAt?: number | undefined;
+  /** A frozen tenant takes no writes. */
+  isFrozen?: boolean | undefined;
+  move?: Move | undefined;
+  /** Why its last move was given up. */
+  moveFailure?: string | undefined;
+  /** Whether it was made as the copy of a tenant of another log. It serves once its import has ended. */
+  isCopy?: boolean | undefined;
   /** Its records up to this seq were imported from another log: see `imported-seqs.ts`. */
   importedThrough?: number | undefined;
   /** Set during an import: the original seq of the last record imported so far. */
@@ -65,8 +98,8 @@ export interface BookRow {
   unlisted?: TagFloorRow | undefined;
   /** Whether any of its tags was ever trimmed. Only then can a record past the floor have been removed. */
   hasTagFloors: boolean;
-  /** A deleted book keeps its row, so that a new one of its name inherits the floor. */
-  deleted: boolean;
+  /** Only in an index of format 1, which kept a deleted book's floor in its row. */
+  deleted?: boolean;
 }
 
 export type TagFloorRow = Pick<BookRow, "floor" | "trimmedAt">;
@@ -153,6 +186,24 @@ export interface ReviewRow {
   from?: number;
 }
 
+/** A row of a tenant, on its way to another log. With no `row` it is gone. See `copied-rows.ts`. */
+export interface CopiedRow {
+  table:
+    | "tenant"
+    | "usage"
+    | "books"
+    | "deletedBooks"
+    | "tagFloors"
+    | "tagLosses"
+    | "tokens"
+    | "producers"
+    | "erased"
+    | "audit";
+  /** Without the tenant's id. */
+  key: string;
+  row?: object | undefined;
+}
+
 /** A row with no value: all its information is in its key. */
 type EmptyRow = Record<string, never>;
 
@@ -179,6 +230,11 @@ export interface Facts {
   storedBytes: number;
   /** The seq of the last command to erase. */
   erasureAskedAt: number;
+  erasures: Erasures;
+  /** Tokens that were made up to this time came from a backup, and wait for the admin to resume them. */
+  tokensSuspendedAt?: number | undefined;
+  /** How many rows the table `changes` has had. */
+  changes?: number | undefined;
   /** Auxiliary values from before this seq are void. */
   auxClearedAt?: number | undefined;
   defaultQuota?: Quota | undefined;
@@ -196,7 +252,7 @@ export interface Facts {
 export const INDEX_VERSION: number = 2;
 
 export function noFacts(): Facts {
-  const deaths = { diedAt: 0, reclaimableAt: 0, deadBytes: 0, erasureAskedAt: 0 };
+  const deaths = { diedAt: 0, reclaimableAt: 0, deadBytes: 0, erasureAskedAt: 0, erasures: noErasures() };
   return { version: INDEX_VERSION, lastTenant: 0, storedBytes: 0, ...deaths, usesRetention: false, leaps: [] };
 }
 
@@ -228,21 +284,27 @@ class TableSet {
 /** All that the index knows except where records are. `store/keys.ts` describes each table's keys, by its prefix. */
 export class Catalog extends TableSet {
   readonly directory: Table<DirectoryRow> = this.open("d", 4);
+  readonly aliases: Table<{ name: string }> = this.open("L", 1);
   readonly tenants: TenantTable<TenantRow> = this.openByTenant("t", 4);
   readonly tokens: Table<TokenRow> = this.open("k", 4, weighToken);
   readonly tokensByAncestor: Table<EmptyRow> = this.open("K", 1);
   readonly audit: Table<AuditRow> = this.open("A", 1, ({ note }) => note.length);
   readonly auditByTenant: Table<EmptyRow> = this.open("T", 1);
   readonly books: Table<BookRow> = this.open("b", 48, weighBook);
+  /** A new book of a deleted one's name inherits its floor, so that an old cursor gets `trimmed`. */
+  readonly deletedBooks: Table<{ floor: number }> = this.open("B", 1);
   readonly bookNames: Table<{ name: string }> = this.open("i", 16, ({ name }) => 2 * name.length);
   readonly tagFloors: Table<TagFloorRow> = this.open("f", 4);
+  readonly erased: Table<ErasedPage> = this.open("z", 4, ({ offsets }) => 8 * offsets.length);
   readonly producers: Table<ProducerRow> = this.open("w", 4, weighProducer);
   readonly usage: TenantTable<UsageRow> = this.openByTenant("u", 4);
   readonly trimmedBytes: Table<TrimmedBytesRow> = this.open("x", 1);
   readonly origins: Table<OriginRow> = this.open("o", 4, ({ seqs }) => 16 * seqs.length);
   readonly imports: Table<{ first: number; last: number }> = this.open("v", 1);
   readonly importEnds: Table<{ tenant: number }> = this.open("E", 1);
-  /** The trims whose postings were purged, by `trimmedAt`. Purges write this table and the next; the fold does not. */
+  readonly moves: Table<EmptyRow> = this.open("M", 1);
+  readonly changes: Table<CopiedRow> = this.open("D", 1, ({ key }) => key.length);
+  /** The trims whose postings were purged, by `trimmedAt`. No verdict depends on this table or the next. */
   readonly losses: Table<{ book: number; floor: number }> = this.open("l", 1);
   /**
    * What purges took from watched tags. A tag is watched if it has a row for `WHOLE_TENANT`. Each of its purged
@@ -268,11 +330,29 @@ export class Catalog extends TableSet {
   }
 
   tenant(id: number): TenantRow | undefined {
-    return living(this.tenants.of(id));
+    const row = this.tenants.of(id);
+    return row?.deleted === false ? row : undefined;
+  }
+
+  /** The tenant's erased seqs, if any of them may lie past `after` and still have postings. */
+  erasedSeqs(tenant: number, after: number): ErasedSeqs | undefined {
+    const through = this.tenants.of(tenant)?.erasedThrough ?? 0;
+    return through > after ? new ErasedSeqs(this.erased, tenant, through) : undefined;
+  }
+
+  /** Lists a changed row for the tenant's move, if one is under way. `row` is for a change that no table keeps. */
+  noteChange(tenant: number, table: CopiedRow["table"], key: string, row?: object): void {
+    if (this.tenant(tenant)?.move === undefined) return;
+    const number = (this.facts.changes = (this.facts.changes ?? 0) + 1);
+    this.changes.set(keyOfId(tenant) + keyOfSeq(number), { table, key, row });
   }
 
   token(tenant: number, id: string): TokenRow | undefined {
     return this.tokens.get(keyOfId(tenant) + keyOfName(id));
+  }
+
+  isSuspended({ createdAt }: TokenRow): boolean {
+    return createdAt <= (this.facts.tokensSuspendedAt ?? -1);
   }
 
   /** In the order of their ids. */
@@ -287,7 +367,7 @@ export class Catalog extends TableSet {
   }
 
   bookByKey(tenant: number, key: string): BookRow | undefined {
-    return living(this.books.get(keyOfId(tenant) + key));
+    return this.books.get(keyOfId(tenant) + key);
   }
 
   /** Ids are never reused, so this does not find a later book of the same name. */
@@ -321,10 +401,6 @@ function weighBook({ name, settings }: BookRow): number {
 
 function weighToken({ books = [], tags = [] }: TokenRow): number {
   return [...books, ...tags].reduce((bytes, name) => bytes + 2 * name.length, 0);
-}
-
-function living<Row extends { deleted: boolean }>(row: Row | undefined): Row | undefined {
-  return row?.deleted === false ? row : undefined;
 }
 
 function weighProducer({ verdicts }: ProducerRow): number {

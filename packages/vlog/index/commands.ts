@@ -3,7 +3,16 @@ import type { AuditNote } from "../../wire/audit.ts";
 import type { Changes, Merge, Quota, TenantSettings } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { MAX_HIDDEN_NAME_BYTES, MAX_NAME_BYTES } from "../../wire/limits.ts";
-import type { BookRow, DirectoryRow, StoredBookSettings, TenantRow, TokenRow } from "./catalog.ts";
+import type {
+  Address,
+  BookRow,
+  CopiedRow,
+  DirectoryRow,
+  Move,
+  StoredBookSettings,
+  TenantRow,
+  TokenRow,
+} from "./catalog.ts";
 
 /** The first log's service tokens when it was at the position `readAt`. `changedAt` is 0 if it never had one. */
 export interface ServiceTokens {
@@ -18,7 +27,12 @@ export type Command = CommandTask & { audit?: AuditNote | undefined };
 type CommandTask =
   | { type: "register"; name: string; log: number }
   | { type: "unregister"; name: string; id: number }
-  | { type: "erase" }
+  /** Lets tokens that name these addresses find the tenant. It also gives out an id, for a move's copy. */
+  | { type: "alias"; name: string; aliases: Address[] }
+  | { type: "relocate"; name: string; from: number; to: Address }
+  | { type: "erase"; sparesTrims?: boolean }
+  | { type: "finishErasure"; askedAt: number }
+  | { type: "resumeTokens" }
   | { type: "clearAux" }
   | { type: "confirmClock"; ignore: boolean }
   | { type: "setDefaultQuota"; quota: Quota }
@@ -29,7 +43,21 @@ type CommandTask =
   | { type: "closeTenant" }
   | { type: "beginImport"; through: number }
   | { type: "importFloor"; book: string; floor: number; tag?: string | undefined }
+  | { type: "importRows"; rows: CopiedRow[] }
   | { type: "endImport" }
+  | { type: "freeze"; isFrozen: boolean }
+  | { type: "askMove"; to: Move["to"] }
+  | {
+      type: "stepMove";
+      after: number;
+      phase: Move["phase"] | "ended";
+      copy?: Address | undefined;
+      failure?: string | undefined;
+    }
+  | { type: "beginCopy"; name: string; through: number }
+  | { type: "dropCopy" }
+  | { type: "eraseRecords"; seqs: number[] }
+  | { type: "forgetTag"; book: string; tag: string }
   | { type: "createBook"; book: string; settings: StoredBookSettings }
   | { type: "updateBook"; book: string; changes: Changes<StoredBookSettings>; merge?: Merge | undefined }
   | { type: "deleteBook"; book: string; unlessAfter?: number | undefined; from?: string | undefined }
@@ -52,6 +80,9 @@ export interface Effect {
   token?: TokenRow;
   floor?: number;
   seq?: number;
+  erased?: number;
+  newId?: number;
+  wasOpened?: boolean;
   /** Set if a deletion has more hidden books to go, or a cascade more tokens. The next command passes it as its `from`. */
   from?: string;
 }
@@ -60,7 +91,11 @@ export interface Effect {
 const SHAPES: Record<Command["type"], Record<string, string>> = {
   register: { name: "string", log: "number" },
   unregister: { name: "string", id: "number" },
+  alias: { name: "string", aliases: "object" },
+  relocate: { name: "string", from: "number", to: "object" },
   erase: {},
+  finishErasure: { askedAt: "number" },
+  resumeTokens: {},
   clearAux: {},
   confirmClock: { ignore: "boolean" },
   setDefaultQuota: { quota: "object" },
@@ -71,7 +106,15 @@ const SHAPES: Record<Command["type"], Record<string, string>> = {
   closeTenant: {},
   beginImport: { through: "number" },
   importFloor: { book: "string", floor: "number" },
+  importRows: { rows: "object" },
   endImport: {},
+  freeze: { isFrozen: "boolean" },
+  askMove: { to: "object" },
+  stepMove: { after: "number", phase: "string" },
+  beginCopy: { name: "string", through: "number" },
+  dropCopy: {},
+  eraseRecords: { seqs: "object" },
+  forgetTag: { book: "string", tag: "string" },
   createBook: { book: "string", settings: "object" },
   updateBook: { book: "string", changes: "object" },
   deleteBook: { book: "string" },
@@ -102,6 +145,10 @@ export function parseCommand(json: string): Command | undefined {
     if (command.type === "expireAudit" && !(Number.isSafeInteger(command.before) && command.before > 0))
       return undefined;
     if (command.type === "countReads" && !command.reads.every(isCountOfReads)) return undefined;
+    if (command.type === "eraseRecords" && !command.seqs.every(Number.isSafeInteger)) return undefined;
+    if (command.type === "alias" && !command.aliases.every(({ log, id }) => log >= 0 && id >= 0)) return undefined;
+    if (command.type === "importRows" && !command.rows.every(({ key }) => key.length <= MAX_HIDDEN_NAME_BYTES))
+      return undefined;
     return hasShape ? command : undefined;
   } catch {
     return undefined;

@@ -9,6 +9,7 @@ import type { Retention } from "../../wire/calls.ts";
 import { hiddenBookHas } from "../../wire/hidden-books.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
 import type { BookRow, Catalog, Leap, TokenRow } from "./catalog.ts";
+import { refusalOfWrites } from "./refusals.ts";
 import { keyOfId, keyOfName, keyOfSeq, WHOLE_TENANT } from "./store/keys.ts";
 import type { Table } from "./store/table.ts";
 
@@ -21,7 +22,7 @@ const SLICE_KEYS = 64;
 /** A book's retention, if it limits anything. Hidden books do not inherit the tenant's: a library needs them whole. */
 export function retentionOf(catalog: Catalog, id: number, book: BookRow): Retention | undefined {
   const tenant = catalog.tenant(id);
-  if (tenant === undefined || tenant.importingAt !== undefined) return undefined;
+  if (tenant === undefined || tenant.importingAt !== undefined || refusalOfWrites(tenant)) return undefined;
   const retention =
     book.settings.retention ?? (book.name.includes(HIDDEN_MARK) ? undefined : tenant.settings.retention);
   return retention?.seconds === undefined && retention?.bytes === undefined ? undefined : retention;

@@ -3,15 +3,17 @@ import { shortList } from "../../primitives/short-list.ts";
 import { NO_BYTES } from "../../wire/bytes.ts";
 import type { Problem } from "../../wire/errors.ts";
 import { PRODUCER_IDLE_MS } from "../../wire/limits.ts";
+import { HIDDEN_MARK } from "../../wire/names.ts";
 import { abridgeRefusals, packRefusals, RefusalWriter } from "../../wire/refusals.ts";
 import type { Outcome } from "../../wire/requests.ts";
 import { recordEvent } from "./audit.ts";
+import { editTenant } from "./catalog-edits.ts";
 import type { BookRow, Catalog, Origins, ProducerRow, TenantRow } from "./catalog.ts";
 import { noteAppend } from "./deadlines.ts";
 import type { FoldContext } from "./fold-context.ts";
 import type { HeaderCondition, DecodedAppends } from "./frame-header.ts";
 import { addOrigins } from "./imported-seqs.ts";
-import { BEING_IMPORTED, noSuchTenant, overQuota } from "./refusals.ts";
+import { BEING_IMPORTED, noSuchTenant, overQuota, refusalOfWrites } from "./refusals.ts";
 import { bytesOfKey, byteText, keyOfId, keyOfSeq, nameOfKey, SOME_TAG, streamKey, WHOLE_TENANT } from "./store/keys.ts";
 import type { TagCount } from "./tag-counts.ts";
 import { addUsage, countProducers, isProgressBook, quotaOf, useProducer } from "./usage.ts";
@@ -46,6 +48,22 @@ export function livingProducer(catalog: Catalog, key: string, steadyTime: number
   return stored !== undefined && !isForgotten(stored, steadyTime) ? stored : undefined;
 }
 
+/**
+ * The last seq of a book, or of a tag in it, if that lies past `after` and the book's floor; or else 0. A tag's floor
+ * counts too, since a tenant that has moved lacks the record at it. `tag` is a byte text.
+ */
+export function lastAfter(
+  { catalog, postings }: Pick<FoldContext, "catalog" | "postings">,
+  tenant: number,
+  book: BookRow,
+  tag: string | undefined,
+  after: number,
+): number {
+  const from = Math.max(after, book.floor);
+  const last = Math.max(postings.last(streamKey(tenant, book.id, tag), from), catalog.floorOf(tenant, book, tag));
+  return last > from ? last : 0;
+}
+
 /** Answers a retry, which is a frame whose number its producer has used already, from the verdicts kept. */
 export function judgeRepeat(producer: ProducerRow, number: number, digest: string): FrameResult {
   const kept = producer.verdicts.at(number - producer.next);
@@ -60,7 +78,8 @@ export function judgeFrame(context: FoldContext, frame: DecodedAppends): FrameRe
   const tenant = catalog.tenant(context.tenant);
   if (tenant === undefined) return noSuchTenant();
   if (frame.old !== undefined) return judgeImport(context, tenant, frame, frame.old);
-  if (tenant.importingAt !== undefined) return BEING_IMPORTED;
+  const refusal = refusalOfWrites(tenant) ?? (tenant.importingAt === undefined ? undefined : BEING_IMPORTED);
+  if (refusal !== undefined) return refusal;
   const key = frame.producerKey(context.tenant);
   if (key === undefined)
     return { outcome: "judged", first, time, refusals: new FrameJudge(context, tenant, frame).judge() };
@@ -79,6 +98,7 @@ export function judgeFrame(context: FoldContext, frame: DecodedAppends): FrameRe
     frame.unanswered > 0 && producer ? [...producer.verdicts.slice(-frame.unanswered), verdict] : [verdict];
   useProducer(catalog, tenant.id, producer?.usedAt, steadyTime);
   catalog.producers.set(key, { next: next + 1, usedAt: steadyTime, digest: frame.digest, verdicts });
+  if (tenant.move !== undefined) catalog.noteChange(tenant.id, "producers", key.slice(keyOfId(tenant.id).length));
   return { outcome: givenUp ? "given_up" : "judged", first, time, refusals };
 }
 
@@ -137,7 +157,8 @@ class FrameJudge {
       if (this.refuse(append)) continue;
       this.post(frame.firstRecord[append]!, frame.firstRecord[append + 1]!);
       const note = frame.notes?.get(append);
-      if (note) recordEvent(context.catalog, context.time, context.catalog.tenant(context.tenant), note);
+      if (note)
+        recordEvent(context.catalog, context.time, context.catalog.tenant(context.tenant), JSON.stringify(note));
     }
     if (this.records > 0) {
       context.postings.fresh.post(context.tenant, WHOLE_TENANT, this.records);
@@ -192,7 +213,19 @@ class FrameJudge {
     }
     const conditions = frame.conditions.get(append) ?? [];
     if (conditions.some(({ book }) => this.refuseIfMissing(append, book))) return true;
-    return conditions.some((condition) => this.refuseIfFailed(append, condition));
+    if (conditions.some((condition) => this.refuseIfFailed(append, condition))) return true;
+    if (conditions.length > 0) this.noteForeignConditions(frame.firstRecord[append]!, conditions);
+    return false;
+  }
+
+  /** An erasure finds headers by their dead records, so it must know if a name can also stand beside live ones. */
+  private noteForeignConditions(record: number, conditions: HeaderCondition[]): void {
+    const { frame, context } = this;
+    if (context.catalog.tenant(context.tenant)!.hasForeignConditions) return;
+    const isOwn = ({ book, tag }: HeaderCondition): boolean =>
+      this.rowOf(book)!.name.includes(HIDDEN_MARK) ||
+      (book === frame.book[record] && (tag === undefined || frame.tags[record]?.includes(tag) === true));
+    if (!conditions.every(isOwn)) editTenant(context, { hasForeignConditions: true });
   }
 
   private refuseIfMissing(append: number, book: number): boolean {
@@ -213,7 +246,7 @@ class FrameJudge {
       this.refusals.trimmed(append, book.name, book.floor);
       return true;
     }
-    const last = this.context.postings.last(streamKey(this.context.tenant, book.id, tag), Math.max(after, book.floor));
+    const last = lastAfter(this.context, this.context.tenant, book, tag, after);
     if (last > 0) this.refusals.conditionFailed(append, book.name, tag && nameOfKey(tag), after, last);
     return last > 0;
   }

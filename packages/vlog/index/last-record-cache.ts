@@ -65,6 +65,12 @@ export class LastRecordCache {
     this.evict();
   }
 
+  /** For a book that has lost records other than by a trim. */
+  forget(book: string): void {
+    const tags = this.books.get(book);
+    for (const tag of tags?.keys() ?? []) this.drop(book, tags!, tag);
+  }
+
   private evict(): void {
     while (this.bytes > this.maxBytes) this.hand.next();
   }

@@ -16,7 +16,7 @@ import { captureManifest, decodeManifest, MANIFEST_KEY } from "./manifest.ts";
 import { Places } from "./places.ts";
 import { NO_KEY } from "./postings/posting.ts";
 import { Postings } from "./postings/postings.ts";
-import { MAX_ID, WHOLE_TENANT } from "./store/keys.ts";
+import { idOfKey, MAX_ID, WHOLE_TENANT } from "./store/keys.ts";
 import type { IndexStore } from "./store/store.ts";
 import { TagCounts } from "./tag-counts.ts";
 import { TrimmedBytes } from "./trimmed-bytes.ts";
@@ -104,6 +104,7 @@ export class LogIndex {
     this.state = manifest?.state ?? new LogState();
     this.catalog = new Catalog(store, manifest?.facts ?? noFacts());
     this.postings = new Postings(host, store, manifest?.runs ?? []);
+    this.postings.erasedSeqs = (stream, after) => this.catalog.erasedSeqs(idOfKey(stream, 0), after);
     this.places = new Places(store);
     const counting = { host, catalog: this.catalog, postings: this.postings };
     this.trimmedBytes = new TrimmedBytes(counting);
@@ -131,9 +132,10 @@ export class LogIndex {
     this.time = time;
     const { catalog } = this;
     for (const change of changes) {
+      if (change.type === "restore") catalog.facts.tokensSuspendedAt = change.suspendsTokens ? time : undefined;
       if (change.type !== "audit" || change.origin === catalog.facts.auditOrigin) continue;
       catalog.facts.auditOrigin = change.origin;
-      recordEvent(catalog, time, catalog.tenant(change.tenant ?? SYSTEM_TENANT), change.note);
+      recordEvent(catalog, time, catalog.tenant(change.tenant ?? SYSTEM_TENANT), JSON.stringify(change.note));
     }
   }
 
@@ -149,8 +151,9 @@ export class LogIndex {
     for (let frame = nextFrame(reader); frame && frame.slots <= end - this.position; frame = nextFrame(reader)) {
       const decision = this.decide(frame.tenant, frame.slots, frame.content);
       decisions.push(decision);
-      if ("judgement" in decision) tenants.add(frame.tenant);
-      else if ("effect" in decision) this.commands++;
+      // The system is listed only for a checkpoint's chunks.
+      if (frame.tenant === SYSTEM_TENANT ? "judgement" in decision : frame.tenant <= MAX_ID) tenants.add(frame.tenant);
+      if ("effect" in decision) this.commands++;
       this.position += frame.slots;
       this.verdictHash = hashWith(this.verdictHash, this.position, decision);
     }
@@ -169,6 +172,7 @@ export class LogIndex {
     // A slot that got neither a posting nor a command was refused, so storage can reclaim it.
     if (this.postings.fresh.records - recordsBefore + this.commands - commandsBefore < slots) {
       this.catalog.facts.diedAt = end;
+      this.catalog.facts.erasures.waiting.trimmedSince ??= time;
       addDeadBytes(this.catalog, bodyBytes);
     }
     return decisions;

@@ -26,7 +26,8 @@ export function hasTag(context: TagSource, tenant: number, book: BookRow, tag: s
 /** Like `hasTag`, but it looks only at the memtable, so it is cheap and may miss. */
 export function hasFreshTag(context: TagSource, tenant: number, book: BookRow, tag: string): boolean {
   const last = context.postings.fresh.lastOfTag(tenant, book.id, tag);
-  return last > 0 && last > context.catalog.floorOf(tenant, book, tag);
+  const { catalog } = context;
+  return last > 0 && last > catalog.floorOf(tenant, book, tag) && !catalog.erasedSeqs(tenant, last - 1)?.has(last);
 }
 
 /** What a running count needs in order to see the tenant as it was when the count began. */
@@ -139,7 +140,9 @@ export class TagCount {
     const book = tag === "" ? undefined : (books.get(id) ?? catalog.bookById(this.tenant, id));
     if (book === undefined) return false;
     const floor = floors.get(stream) ?? catalog.floorOf(this.tenant, book, tag);
-    return last > through ? postings.last(stream, floor, through + 1) > 0 : last > floor;
+    return last > through || postings.isErased(stream, last)
+      ? postings.last(stream, floor, through + 1) > 0
+      : last > floor;
   }
 }
 

@@ -38,12 +38,17 @@ export function addToken(context: FoldContext, command: CommandOf<"addToken">): 
     ancestors.splice(gone, 1);
   }
   if (usageOf(catalog, tenant).tokens >= limit) return { problem: overQuota("tokens", limit) };
-  // A repeated command replaces the token that the first one added.
-  remove(context, tenant, given.id);
   const token = { ...given, createdAt: time, ...(maker && { ancestors }) };
-  setToken(catalog, tenant, token, true);
-  count(context, tenant, 1);
+  // A repeated command replaces the token that the first one added.
+  replaceToken(context, token.id, token);
   return { token };
+}
+
+export function replaceToken(context: FoldContext, id: string, token: TokenRow | undefined): void {
+  remove(context, context.tenant, id);
+  if (token === undefined) return;
+  setToken(context.catalog, context.tenant, token, true);
+  count(context, context.tenant, 1);
 }
 
 export function revokeToken(context: FoldContext, { id }: CommandOf<"revokeToken">): Effect {
@@ -63,7 +68,7 @@ export function revokeDescendants(context: FoldContext, command: CommandOf<"revo
   if (root?.hash !== DISABLED) {
     setToken(catalog, context.tenant, { id: ancestor, scopes: [], createdAt: time, ...root, hash: DISABLED }, true);
     count(context, context.tenant, root ? 0 : 1);
-    if (audit) recordEvent(catalog, time, catalog.tenant(context.tenant), audit);
+    if (audit) recordEvent(catalog, time, catalog.tenant(context.tenant), JSON.stringify(audit));
   }
   const scope = prefixOfName(ancestor);
   const found: [tenant: number, id: string][] = [];
@@ -79,7 +84,13 @@ export function revokeDescendants(context: FoldContext, command: CommandOf<"revo
   for (const [tenant, id] of found) {
     remove(context, tenant, id);
     context.touch(tenant);
-    if (audit) recordEvent(catalog, time, catalog.tenant(tenant), { ...audit, target: id, details: { ancestor } });
+    if (audit)
+      recordEvent(
+        catalog,
+        time,
+        catalog.tenant(tenant),
+        JSON.stringify({ ...audit, target: id, details: { ancestor } }),
+      );
   }
   return found.length === MOST_DESCENDANTS ? { from: next } : {};
 }
@@ -103,6 +114,7 @@ export function copyServiceTokens(catalog: Catalog, command: CommandOf<"copyServ
 export function setToken(catalog: Catalog, tenant: number, token: TokenRow, exists: boolean): void {
   const key = keyOfId(tenant) + keyOfName(token.id);
   catalog.tokens.set(key, exists ? token : undefined);
+  catalog.noteChange(tenant, "tokens", keyOfName(token.id));
   listByExpiry(catalog, tenant, token, exists);
   for (const id of token.ancestors ?? []) catalog.tokensByAncestor.set(prefixOfName(id) + key, exists ? {} : undefined);
 }

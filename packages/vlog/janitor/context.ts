@@ -9,6 +9,7 @@ import type { Decision, LogIndex } from "../index/log-index.ts";
 import type { IndexStore } from "../index/store/store.ts";
 import type { LeaderClient } from "../leader/leader-client.ts";
 import type { Frame } from "../write/shard-writer.ts";
+import type { ErasurePolicy } from "./deadline.ts";
 
 /** When a checkpoint is due, and the size of its chunks. */
 export interface CheckpointLimits {
@@ -42,6 +43,7 @@ export interface JanitorContext {
   limits: CheckpointLimits;
   /** How long audit events are kept. */
   auditRetentionMs: number;
+  erasure: ErasurePolicy;
   /** Erases what the gateway keeps about dead records outside the index. */
   erase?: ((done: () => void) => void) | undefined;
   submit: (frame: Frame, answer: (decision: Decision) => void) => void;

@@ -3,8 +3,10 @@ import type { Segment } from "../../log/state.ts";
 import { type Task, wait } from "../../log/task.ts";
 import { takeCheckpoint } from "./checkpoint.ts";
 import { askLeader, type JanitorContext } from "./context.ts";
+import { ErasureDeadline } from "./deadline.ts";
+import { eraseNames } from "./erase-names.ts";
 import { findLiveSlots } from "./live-slots.ts";
-import { eraseNamesInAudit, flushed, purge } from "./purge.ts";
+import { flushed, purge } from "./purge.ts";
 import { RetentionSweeper } from "./retention.ts";
 import { StreamExpiry } from "./stream-expiry.ts";
 
@@ -21,7 +23,7 @@ const MAX_RETRY_MS = 600_000;
 
 /**
  * A gateway's background cleanup. Every gateway purges its own index. The one that the leader chooses as janitor also
- * enforces retention, takes checkpoints, tells storage which records are live, and has dead segments dropped.
+ * enforces retention and the deadline of erasure, takes checkpoints, tells storage which records are live, and has dead segments dropped.
  */
 export class Janitor {
   isChosen: boolean = false;
@@ -41,6 +43,7 @@ export class Janitor {
     const { tasks } = this.context;
     tasks.run(new RetentionSweeper(this.context, () => this.isChosen).run());
     tasks.run(new StreamExpiry(this.context, () => this.isChosen).run());
+    tasks.run(new ErasureDeadline(this.context, () => this.isChosen).run());
     tasks.run(this.maintainIndex());
     tasks.run(this.dropSegments());
   }
@@ -50,11 +53,20 @@ export class Janitor {
     const { position, state } = this.context.index;
     const hasCaughtUp = position >= request.after.seq && state.position >= request.after.position;
     if (!this.isChosen || !hasCaughtUp || this.answering.has(request.from)) return;
-    this.answering.add(request.from);
-    this.context.tasks.run(this.answerWithLiveSlots(request));
+    const { from, id } = request;
+    this.answering.add(from);
+    this.findLive(request.segment, request.numbers, (liveParts) => {
+      this.context.host.send(from, { type: "live-slots-reply", id, position: this.context.index.position, liveParts });
+      this.answering.delete(from);
+    });
   }
 
-  private *answerWithLiveSlots({ from, id, segment, numbers }: MessageOf<"live-slots-request">): Task {
+  /** Finds what is live in some batches of a segment, in slices. */
+  findLive(segment: number, numbers: number[], done: (parts: (LiveParts | undefined)[]) => void): void {
+    this.context.tasks.run(this.findEach(segment, numbers, done));
+  }
+
+  private *findEach(...[segment, numbers, done]: Parameters<Janitor["findLive"]>): Task {
     const liveParts: (LiveParts | undefined)[] = [];
     const { host, tasks } = this.context;
     let sliceMs = host.monotonicMs();
@@ -64,8 +76,7 @@ export class Janitor {
       yield* tasks.yieldToIo();
       sliceMs = host.monotonicMs();
     }
-    host.send(from, { type: "live-slots-reply", id, position: this.context.index.position, liveParts });
-    this.answering.delete(from);
+    done(liveParts);
   }
 
   /** Runs erasures, checkpoints and purges one at a time, since each works on the whole store. */
@@ -75,7 +86,7 @@ export class Janitor {
       yield* tasks.sleep(timing.heartbeatMs);
       const { erasureAskedAt, diedAt } = index.catalog.facts;
       if (erasureAskedAt > index.erasedAt) {
-        yield* eraseNamesInAudit(this.context);
+        yield* eraseNames(this.context);
         yield* purge(this.context);
         yield* wait((done) => store.rewrite(done));
         if (this.context.erase) yield* wait<void>(this.context.erase);

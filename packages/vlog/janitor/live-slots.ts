@@ -33,11 +33,27 @@ export function* findLiveSlots(context: JanitorContext, segment: number, number:
   if (place === undefined) return undefined;
   const header = place.first + place.slots - 1 > (index.state.olderCheckpoint?.seq ?? 0);
   const headBytes = BATCH_OVERHEAD_BYTES + (header ? place.headerBytes : 0);
-  if (isUntouched(context, place)) return { slots: "all", header, bytes: headBytes + place.bodyBytes };
+  if (isUntouched(context, place)) return { slots: "all", header, bytes: headBytes + place.bodyBytes, erasedAt: 0 };
   const sizes: Sizes = new Uint32Array(place.slots);
   const candidates = place.tenants.flatMap((tenant) => markLiving(context, place, tenant, sizes));
   if (candidates.length > 0) yield* clearTagTrimmed(context, place, candidates, sizes);
-  return { slots: sizes.includes(0) ? slotsOf(sizes) : "all", header, bytes: headBytes + bodyBytesOf(sizes) };
+  const hasDead = sizes.includes(0);
+  const bytes = headBytes + bodyBytesOf(sizes);
+  return { slots: hasDead ? slotsOf(sizes) : "all", header, bytes, erasedAt: erasedAtOf(context, place, hasDead) };
+}
+
+/**
+ * See `LiveParts.erasedAt`. A dead slot no longer says whose it was, so it counts for each of the batch's tenants. That
+ * also covers a person's records that a trim had taken before they were erased.
+ */
+function erasedAtOf({ index: { catalog } }: JanitorContext, { tenants }: Place, hasDead: boolean): number {
+  const { erasures, erasureAskedAt } = catalog.facts;
+  let latest = hasDead ? erasures.fullAt : 0;
+  for (const id of tenants) {
+    const { erasedAt = id === SYSTEM_TENANT ? erasureAskedAt : 0, hasForeignConditions } = catalog.tenants.of(id) ?? {};
+    if (hasDead || hasForeignConditions) latest = Math.max(latest, erasedAt);
+  }
+  return latest;
 }
 
 /** Whether the batch holds only tenants' records, and nothing in the whole log has died since it was ordered. */

@@ -1,6 +1,5 @@
 import { type Task, wait } from "../../log/task.ts";
 import { ByteWriter } from "../../wire/bytes.ts";
-import { withoutBookNames } from "../index/audit.ts";
 import { type BookRow, Catalog, SYSTEM_TENANT, trimSeqOf } from "../index/catalog.ts";
 import { setDeadline, setExpiryCheck } from "../index/deadlines.ts";
 import { type PostingChunk, decodePostings, writePosting } from "../index/postings/block.ts";
@@ -10,6 +9,21 @@ import { setToken } from "../index/tokens.ts";
 import type { JanitorContext } from "./context.ts";
 import { forEachRow, endSlice, type SlicedTable, SLICE_ROWS } from "./slices.ts";
 import { WatchedTags, watchTags } from "./watched-tags.ts";
+
+/** The tables whose keys start with a tenant's id, and whose rows no other table lists. */
+const TABLES_BY_TENANT = [
+  "books",
+  "deletedBooks",
+  "bookNames",
+  "producers",
+  "origins",
+  "imports",
+  "losses",
+  "tagLosses",
+  "tagFloors",
+  "erased",
+  "changes",
+] as const;
 
 /** Removes dead postings and rows from the index. No verdict depends on them, so each gateway purges when it likes. */
 export function* purge(context: JanitorContext): Task {
@@ -23,18 +37,6 @@ export function* purge(context: JanitorContext): Task {
   index.purgedAt = position;
   yield* flushed(context);
   yield* context.tasks.until(() => !index.postings.isRemoving);
-}
-
-/** For an erasure, which covers the names of a deleted tenant's books. An ordinary purge leaves the audit trail alone. */
-export function* eraseNamesInAudit(context: JanitorContext): Task {
-  const { catalog } = context.index;
-  for (const rows of catalog.audit.slices(SLICE_ROWS)) {
-    for (const [key, row] of rows) {
-      const erased = row.tenant && !catalog.tenant(row.tenant.id) ? withoutBookNames(row) : row;
-      if (erased !== row) catalog.audit.set(key, erased);
-    }
-    yield* endSlice(context);
-  }
 }
 
 /** Waits until the store has all that the index holds at this moment. */
@@ -97,6 +99,12 @@ class DeadPostingFilter {
     const tenant = this.catalog.tenant(this.stream.tenant);
     if (tenant === undefined) return undefined;
     if (chunk.first > (tenant.diedAt ?? 0)) return chunk;
+    const erased = this.catalog.erasedSeqs(tenant.id, chunk.first - 1);
+    const unerased = erased ? this.filter(chunk, ({ seq }) => !erased.has(seq)) : chunk;
+    return unerased && this.withoutTrimmed(unerased);
+  }
+
+  private withoutTrimmed(chunk: PostingChunk): PostingChunk | undefined {
     if (isTenantStream(chunk.stream)) return this.filter(chunk, ({ seq, book }) => this.lives(seq, book));
     const book = this.bookOf(this.stream.book);
     if (book === undefined) return undefined;
@@ -149,7 +157,9 @@ function* purgeRows(context: JanitorContext, position: number): Task {
   for (const tenant of tenantsWithDeaths(context)) {
     const key = keyOfId(tenant);
     const { seq } = catalog.deaths.get(key)!;
-    yield* catalog.tenant(tenant) === undefined ? purgeDeleted(context, tenant) : purgeTrimmed(context, tenant);
+    yield* catalog.tenant(tenant) === undefined
+      ? purgeDeleted(context, tenant)
+      : purgeTrimmed(context, tenant, position);
     if (seq <= position && catalog.deaths.get(key)!.seq === seq) catalog.deaths.set(key, undefined);
     yield* endSlice(context);
   }
@@ -161,13 +171,24 @@ function* purgeDeleted(context: JanitorContext, tenant: number): Task {
   const { deadlines, expiryChecks } = catalog;
   yield* forEachRow(context, deadlines, tenant, (key) => setDeadline(catalog, tenant, idOfKey(key, 4)));
   yield* forEachRow(context, expiryChecks, tenant, (key) => setExpiryCheck(catalog, tenant, idOfKey(key, 4)));
-  const { books, bookNames, producers, origins, imports, losses, tagLosses, tagFloors } = catalog;
-  const tables: SlicedTable<object>[] = [books, bookNames, producers, origins, imports, losses, tagLosses, tagFloors];
-  for (const table of tables) yield* forEachRow(context, table, tenant, (key) => table.set(key, undefined));
+  for (const name of TABLES_BY_TENANT) yield* clearRows(context, catalog[name], tenant);
 }
 
-function* purgeTrimmed(context: JanitorContext, tenant: number): Task {
+function clearRows(context: JanitorContext, table: SlicedTable<object>, tenant: number): Task {
+  return forEachRow(context, table, tenant, (key) => table.set(key, undefined));
+}
+
+function* purgeTrimmed(context: JanitorContext, tenant: number, position: number): Task {
   const { catalog } = context.index;
+  yield* forEachRow(context, catalog.erased, tenant, (key, { at }) => {
+    if (at <= position) catalog.erased.set(key, undefined);
+  });
+  const row = catalog.tenant(tenant);
+  if (row?.erasedThrough && row.erasedAt! <= position)
+    catalog.tenants.set(keyOfId(tenant), { ...row, erasedThrough: undefined });
+  yield* forEachRow(context, catalog.changes, tenant, (key) => {
+    if (catalog.tenant(tenant)?.move === undefined) catalog.changes.set(key, undefined);
+  });
   // A book's latest loss covers its earlier ones, so only that is kept.
   const latest = new Map<number, string>();
   yield* forEachRow(context, catalog.losses, tenant, (key, { book }) => {

@@ -38,8 +38,9 @@ interface Measure {
   after: number;
   through: number;
   bytes: number;
-  /** `Postings.rewrites` when this was measured. */
+  /** `Postings.rewrites`, and the tenant's `erasedAt`, when this was measured. */
   rewrites: number;
+  erasedAt: number | undefined;
 }
 
 /**
@@ -235,13 +236,16 @@ export class RetentionSweeper {
   private *measure(stream: string, floor: number, limit: number): Task<number> {
     const { index, tasks } = this.context;
     const { rewrites } = index.postings;
+    const erasedNow = (): number | undefined => index.catalog.tenant(idOfKey(stream, 0))?.erasedAt;
+    const erasedAt = erasedNow();
     const known = this.measures.get(stream);
     // The cached sum is void if a higher limit may fit records that it left out, or if trimmed ones in it were purged.
     const holds =
       known !== undefined &&
+      known.erasedAt === erasedAt &&
       (limit <= known.limit || known.after <= floor) &&
       (known.after >= floor || known.rewrites === rewrites);
-    const measure = { ...(holds ? known : { after: floor, through: floor, bytes: 0 }), limit, rewrites };
+    const measure = { ...(holds ? known : { after: floor, through: floor, bytes: 0 }), limit, rewrites, erasedAt };
     const end = index.position + 1;
     for (let page: Posting[]; (page = this.page(stream, measure.through, end)).length > 0;) {
       for (const { size } of page) measure.bytes += size;
@@ -253,8 +257,8 @@ export class RetentionSweeper {
         if (measure.bytes > limit) [measure.after, measure.bytes] = [seq, measure.bytes - size];
       if (page.length === SLICE_POSTINGS) yield* tasks.yieldToIo();
     }
-    if (index.postings.rewrites !== rewrites) {
-      // A purge may have removed postings that are in the sum.
+    if (index.postings.rewrites !== rewrites || erasedNow() !== erasedAt) {
+      // A purge or an erasure may have removed postings that are in the sum.
       this.measures.delete(stream);
       return yield* this.measure(stream, floor, limit);
     }

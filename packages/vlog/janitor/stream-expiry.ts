@@ -7,6 +7,7 @@ import type { BookRow } from "../index/catalog.ts";
 import { dueSlices, setExpiryCheck, TIME_BYTES } from "../index/deadlines.ts";
 import { commandPart } from "../index/frame-header.ts";
 import { LEAP_MS } from "../index/log-index.ts";
+import { refusalOfWrites } from "../index/refusals.ts";
 import { idOfKey, keyOfName, streamKey } from "../index/store/keys.ts";
 import { readLatest } from "../read/latest.ts";
 import type { PageOutcome } from "../read/page-read.ts";
@@ -80,7 +81,9 @@ export class StreamExpiry {
     const query = { tenant, book: book.name, tags: ["stream", "used"], latest: true };
     const page = yield* wait<PageOutcome>((done) => readLatest(this.context, query, done));
     const nowMs = host.wallMs();
-    if (!("records" in page) || catalog.tenant(tenant)?.importingAt !== undefined) return checkAt(nowMs + RETRY_MS);
+    const row = catalog.tenant(tenant);
+    if (!("records" in page) || row?.importingAt !== undefined || (row && refusalOfWrites(row)))
+      return checkAt(nowMs + RETRY_MS);
     const dueMs = expiryIn(page) + GRACE_MS;
     const path = book.name.slice(0, -STREAM_STATE_SUFFIX.length);
     if (dueMs > nowMs) return checkAt(dueMs);

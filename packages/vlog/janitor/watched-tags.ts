@@ -63,7 +63,7 @@ export function* watchTags(context: JanitorContext, tenant: number): Task {
 }
 
 /** Returns byte texts. Any token that may consume can write a control book's metadata, so its shape is not trusted. */
-function tagsNamedBy({ name, settings: { metadata } }: BookRow): string[] {
+export function tagsNamedBy({ name, settings: { metadata } }: BookRow): string[] {
   if (metadata === undefined || !hiddenBookHas(name, "listsTags")) return [];
   try {
     const { tags = [] } = JSON.parse(metadata) as { tags?: unknown[] };

@@ -5,6 +5,7 @@ import { WeftlogError } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
 import { ALL_TENANTS, type ReadRequest } from "../../wire/requests.ts";
 import { LOG_READERS } from "../index/catalog.ts";
+import { isElsewhere } from "../index/refusals.ts";
 import { type FeedQuery, findChanges, listedTenant } from "../read/changes.ts";
 import { tenantFilter, workSlice } from "../read/log-tenants.ts";
 import { ABANDONED, type OperationContext, type TurnTaker } from "./context.ts";
@@ -40,6 +41,6 @@ export function findTenants({ catalog }: OperationContext, ids: number[], prefix
   const isWanted = tenantFilter(prefix);
   return [...new Set(ids)].flatMap((id) => {
     const tenant = catalog.tenant(id);
-    return tenant !== undefined && isWanted(tenant) ? [listedTenant(tenant)] : [];
+    return tenant !== undefined && !isElsewhere(tenant) && isWanted(tenant) ? [listedTenant(tenant)] : [];
   });
 }

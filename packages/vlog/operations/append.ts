@@ -3,13 +3,12 @@
 import { invariant } from "../../primitives/invariant.ts";
 import { awaited, eagerly, type Steps } from "../../primitives/maybe-promise.ts";
 import { NO_BYTES } from "../../wire/bytes.ts";
-import type { Params } from "../../wire/calls.ts";
 import { invalid, type Problem, WeftlogError } from "../../wire/errors.ts";
 import { NO_OP_FRAME } from "../../wire/frame.ts";
 import { unpackRefusals } from "../../wire/refusals.ts";
 import { type AppendRequest, type Verdict } from "../../wire/requests.ts";
 import { type Grant, Rights } from "../../wire/rights.ts";
-import type { ProducerRow, TenantRow } from "../index/catalog.ts";
+import type { Origins, ProducerRow, TenantRow } from "../index/catalog.ts";
 import { importPart } from "../index/frame-header.ts";
 import { type Judgement, judgeRepeat, livingProducer } from "../index/judge.ts";
 import type { Decision } from "../index/log-index.ts";
@@ -35,6 +34,11 @@ export interface JudgedFrame {
   verdict: Verdict;
   /** For a traced frame, whom it waited behind. That names other tenants, so it must never reach the sender. */
   blames?: Blame[] | undefined;
+}
+
+/** One append, with the seqs and times that its records had in another log. */
+export interface ImportedRecords extends Origins {
+  frame: Uint8Array;
 }
 
 /** What is known of a frame before it is read. */
@@ -141,9 +145,9 @@ function* checkAndSubmit(
 export async function importRecords(
   context: OperationContext,
   tenant: number,
-  records: Omit<Params<"import.records">, "tenant">,
+  records: ImportedRecords,
 ): Promise<void> {
-  const admitted = admit(Buffer.from(records.frame, "base64"), { tenant, isImport: true });
+  const admitted = admit(records.frame, { tenant, isImport: true });
   if (admitted.stubs[0] !== undefined) throw WeftlogError.from(admitted.stubs[0].problem);
   if (admitted.appends !== 1 || records.seqs.length !== admitted.slots || records.times.length !== admitted.slots) {
     throw invalid("frame", "must be one append, with a seq and a time for each record");

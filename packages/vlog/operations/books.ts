@@ -2,6 +2,7 @@
 import type { BookInfo } from "../../wire/calls.ts";
 import { HIDDEN_MARK } from "../../wire/names.ts";
 import type { BookRow } from "../index/catalog.ts";
+import { lastAfter } from "../index/judge.ts";
 import type { LogIndex } from "../index/log-index.ts";
 import { keyOfId, keyOfName, streamKey } from "../index/store/keys.ts";
 
@@ -23,11 +24,11 @@ export function lastSeqOfAny(index: LogIndex, tenant: number, book: BookRow, tag
   return Math.max(...(tags ?? [undefined]).map((tag) => lastSeq(index, tenant, book, tag)));
 }
 
-export function lastSeq({ lastRecords, postings }: LogIndex, tenant: number, book: BookRow, tag?: string): number {
+export function lastSeq(index: LogIndex, tenant: number, book: BookRow, tag?: string): number {
   const tagKey = tag === undefined ? undefined : keyOfName(tag);
-  const cached = tagKey === undefined ? undefined : lastRecords.get(streamKey(tenant, book.id), tagKey);
-  if (cached !== undefined) return cached.seq > book.floor ? cached.seq : 0;
-  return postings.last(streamKey(tenant, book.id, tagKey), book.floor);
+  const cached = tagKey === undefined ? undefined : index.lastRecords.get(streamKey(tenant, book.id), tagKey);
+  if (cached !== undefined && !book.hasTagFloors) return cached.seq > book.floor ? cached.seq : 0;
+  return lastAfter(index, tenant, book, tagKey, 0);
 }
 
 export function floorIfNothingToTrim(

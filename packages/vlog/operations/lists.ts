@@ -5,6 +5,7 @@ import { checkText, SERVICES_TENANT } from "../../wire/names.ts";
 import { type Grant, Rights } from "../../wire/rights.ts";
 import type { BookRow, DirectoryRow, TenantRow, TokenRow } from "../index/catalog.ts";
 import type { LogIndex } from "../index/log-index.ts";
+import { isElsewhere } from "../index/refusals.ts";
 import { keyOfId, keyOfName, nameOfKey, streamKey } from "../index/store/keys.ts";
 import type { Table } from "../index/store/table.ts";
 import { lastSeq } from "./books.ts";
@@ -49,7 +50,8 @@ export function listDirectory(
 export async function listTenants({ catalog, scheduler }: OperationContext): Promise<TenantRow[]> {
   const tenants: TenantRow[] = [];
   for (const rows of catalog.tenants.slices(SLICE_ROWS)) {
-    for (const [, row] of rows) if (catalog.tenant(row.id) && row.name !== SERVICES_TENANT) tenants.push(row);
+    for (const [, row] of rows)
+      if (!row.deleted && !isElsewhere(row) && row.name !== SERVICES_TENANT) tenants.push(row);
     await scheduler.queueUp("");
   }
   return tenants;

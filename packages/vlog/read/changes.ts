@@ -3,6 +3,7 @@ import { MAX_CHANGED_TENANTS } from "../../wire/limits.ts";
 /** The feed of changes. It looks only at the index, and at two postings for each stream of a tenant that moved. */
 import type { WithinBooks } from "../../wire/requests.ts";
 import type { Catalog, TenantRow } from "../index/catalog.ts";
+import { isElsewhere } from "../index/refusals.ts";
 import { keyOfId, keyOfSeq } from "../index/store/keys.ts";
 import { SEEK_COST, tenantFilter, tenantsBetween, type Work } from "./log-tenants.ts";
 import { PostingScan, type ScanContext, SHORT_STEP } from "./posting-scan.ts";
@@ -43,10 +44,12 @@ export function* findChanges(
   for (const id of ids) {
     const tenant = catalog.tenant(id);
     yield 1;
-    if (tenant === undefined || tenant.importingAt !== undefined || !isWanted(tenant)) continue;
+    if (tenant === undefined || tenant.importingAt !== undefined || isElsewhere(tenant) || !isWanted(tenant)) continue;
     // Imported records have the seqs of another log. They count as appended when the import ends.
     const isImport = importEndOf(tenant) > after;
-    const seq = yield* edgeOf(context, id, streams, isImport ? 0 : after, before, "forward");
+    // A tenant that has moved lacks its trimmed records, and may have work due later, so it is listed in any case.
+    const hasMoved = isImport && tenant.isCopy && streams.some(({ book }) => !book || catalog.book(id, book));
+    const seq = hasMoved ? 1 : yield* edgeOf(context, id, streams, isImport ? 0 : after, before, "forward");
     const first = Math.max(seq, importEndOf(tenant));
     if (seq > 0 && first < before && moved.push({ tenant, first }) >= 2 * most) sortAndCut();
   }

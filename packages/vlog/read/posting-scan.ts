@@ -26,6 +26,8 @@ export interface IndexQuery extends Omit<ReadRequest, "tenant" | "waitMs" | "idl
   cursors?: number[] | undefined;
   /** If given, only the seqs for which it is true can match. */
   admits?: ((seq: number) => boolean) | undefined;
+  /** For a move's own reads, which go on while the tenant is held. */
+  isOfMove?: boolean | undefined;
   onWait?: WaitListener | undefined;
 }
 

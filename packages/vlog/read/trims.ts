@@ -54,6 +54,11 @@ export class TrimRules {
       const loss = lacksTags ? trimmed(book.name, undefined, book.floor) : this.purgedLoss();
       if (loss !== undefined) return loss;
     }
+    for (const [tag, row] of this.floors) {
+      // A tenant that has moved lacks the trimmed records, which the scan would otherwise meet.
+      const isImported = row.floor <= (this.catalog.tenant(query.tenant)?.importedThrough ?? 0);
+      if (isImported && row.floor > book.floor && this.overtakes(row)) return trimmed(book.name, tag, row.floor);
+    }
     // With several tags the lowest floor counts, since a cursor above it may come from a page of that tag's records.
     const floors = [...this.floors.values()].map((row) => (this.failsRead(row) ? 0 : row.floor));
     const floor = Math.max(isOvertaken ? 0 : book.floor, tags === undefined ? 0 : Math.min(...floors));

@@ -17,11 +17,14 @@ import { type Task, Tasks } from "../../log/task.ts";
 import type { Count } from "../../wire/calls.ts";
 import type { Problem } from "../../wire/errors.ts";
 import type { Page } from "../../wire/page.ts";
+import type { BackupStatus } from "../../wire/status.ts";
 import { BodyCache } from "../cache/body-cache.ts";
 import { TenantWeights } from "../fairness/tenant-weights.ts";
 import { INDEX_VERSION, LOG_READERS } from "../index/catalog.ts";
+import { unfinished } from "../index/erasures.ts";
 import { type Decision, type FlushLimits, LogIndex } from "../index/log-index.ts";
 import { migrate } from "../index/migration.ts";
+import { isAway, MOVING } from "../index/refusals.ts";
 import { LAST_BYTE } from "../index/store/keys.ts";
 import type { IndexStore } from "../index/store/store.ts";
 import { Indexer } from "../indexer/indexer.ts";
@@ -30,6 +33,7 @@ import { Meter } from "../interference/meter.ts";
 import { meteredRead } from "../interference/metered-read.ts";
 import { loadNewestCheckpoint } from "../janitor/checkpoint.ts";
 import { CHECKPOINT_LIMITS, DEFAULT_AUDIT_RETENTION_MS, type CheckpointLimits } from "../janitor/context.ts";
+import { type ErasurePolicy, erasurePolicy } from "../janitor/deadline.ts";
 import { Janitor } from "../janitor/janitor.ts";
 import { endSlice } from "../janitor/slices.ts";
 import { LeaderClient } from "../leader/leader-client.ts";
@@ -61,6 +65,9 @@ export interface GatewayRoleOptions extends RoleSetup {
   /** Shared by the gateway's logs. */
   ledger?: InterferenceLedger | undefined;
   auditRetentionMs?: number | undefined;
+  erasure?: ErasurePolicy | undefined;
+  /** For the heartbeat, if this gateway backs up. */
+  backupStatus?: (() => BackupStatus | undefined) | undefined;
   checkpointLimits?: CheckpointLimits | undefined;
   flushLimits?: FlushLimits | undefined;
   segmentLimits?: SegmentLimits | undefined;
@@ -91,7 +98,7 @@ export class GatewayRole implements Role {
   /** The version of the service tokens that waiting readers have been checked against. */
   private serviceTokensAt: number | undefined;
   private readonly tasks: Tasks;
-  private readonly janitor: Janitor;
+  readonly janitor: Janitor;
   private readonly restoredPosition: number;
   private isDiskFull: boolean = false;
   private hasCaughtUp: boolean = false;
@@ -145,6 +152,7 @@ export class GatewayRole implements Role {
       store: options.store,
       limits: options.checkpointLimits ?? CHECKPOINT_LIMITS,
       auditRetentionMs: options.auditRetentionMs ?? DEFAULT_AUDIT_RETENTION_MS,
+      erasure: options.erasure ?? erasurePolicy(),
       submit: (frame, answer) => this.submit(frame, answer),
       erase: options.erase,
     });
@@ -223,6 +231,7 @@ export class GatewayRole implements Role {
   }
 
   read(query: IndexQuery, inTurn: Pacing, done: (page: Page | Problem) => void): void {
+    if (this.isAway(query)) return done(MOVING);
     this.bodies.sawReader(query.tenant);
     meteredRead(this.meter, this.contextFor(query.tenant, inTurn), query, (outcome) => {
       if (!("reclaimedAt" in outcome)) return done(outcome);
@@ -244,6 +253,7 @@ export class GatewayRole implements Role {
   }
 
   count(query: IndexQuery, inTurn: Pacing, done: (count: Count | Problem) => void): void {
+    if (this.isAway(query)) return done(MOVING);
     const context = this.contextFor(query.tenant, inTurn);
     const host = this.meter.timing(query.tenant, context.host);
     this.meter.run(query.tenant, () => countRecords({ ...context, host }, query, done));
@@ -287,6 +297,12 @@ export class GatewayRole implements Role {
 
   private get isMigrated(): boolean {
     return this.index.catalog.facts.version === INDEX_VERSION;
+  }
+
+  /** A page from after a move's hold would give a cursor past seqs that the other log is yet to give out. */
+  private isAway({ tenant, isOfMove }: IndexQuery): boolean {
+    const row = this.index.catalog.tenant(tenant);
+    return row !== undefined && isAway(row) && !isOfMove;
   }
 
   private contextFor(tenant: number, inTurn: Pacing): ReadContext {
@@ -369,6 +385,8 @@ export class GatewayRole implements Role {
       retentionPaused: this.index.catalog.facts.leaps.some(({ isIgnored }) => !isIgnored),
       deathsVersion,
       erased,
+      ...unfinished(this.index.catalog.facts.erasures),
+      backup: this.options.backupStatus?.(),
     };
     for (const to of [ORDERERS, GATEWAYS])
       host.send(to, { type: "gateway-heartbeat", from: id, name, ...this.indexer.folded, ...health });

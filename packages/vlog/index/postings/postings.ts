@@ -39,6 +39,8 @@ export class Postings {
   /** How many purges have removed dead postings. A search that spans a purge may have missed some. */
   rewrites: number = 0;
   isShared: () => boolean = () => false;
+  /** Gives the seqs that a search of the stream past `after` must leave out, if there may be any. */
+  erasedSeqs: (stream: string, after: number) => { has(seq: number): boolean } | undefined = () => undefined;
   /** The memtable that is being flushed. */
   private frozen: Memtable | undefined;
   /** Oldest first. */
@@ -92,7 +94,11 @@ export class Postings {
   }
 
   /** Returns false if the visitor stopped the scan. */
-  scan(range: StreamRange, visit: PostingVisitor): boolean {
+  scan(range: StreamRange, given: PostingVisitor): boolean {
+    const erased = this.erasedSeqs(range.stream, range.after);
+    const visit: PostingVisitor = erased
+      ? (seq, size, keyHash, book) => erased.has(seq) || given(seq, size, keyHash, book)
+      : given;
     const sources: PostingSource[] = [...this.runs, ...(this.frozen ? [this.frozen] : []), this.fresh];
     for (const source of range.backward ? sources.reverse() : sources) {
       if (source.lastSeq > range.after && source.firstSeq < range.before && !source.scan(range, visit)) return false;
@@ -107,6 +113,10 @@ export class Postings {
     return found;
   }
 
+  at(stream: string, seq: number): Posting | undefined {
+    return this.search({ stream, after: seq - 1, before: seq + 1, backward: false, limit: 1 })[0];
+  }
+
   /** The highest seq of a stream between two seqs, both exclusive, or 0 if there is none. */
   last(stream: string, after: number, before: number = Infinity): number {
     return this.latest(stream, after, before)?.seq ?? 0;
@@ -115,11 +125,16 @@ export class Postings {
   /** Like `last`, but returns the whole posting. */
   latest(stream: string, after: number, before: number): Posting | undefined {
     const known = this.fresh.last(stream, before) ?? this.frozen?.last(stream, before);
-    if (known !== undefined) return known.seq > after ? known : undefined;
+    if (known !== undefined && known.seq <= after) return undefined;
+    if (known !== undefined && !this.isErased(stream, known.seq)) return known;
     return this.search({ stream, after, before, backward: true, limit: 1 })[0];
   }
 
-  /** One tenant's streams in the memtables, each with its last seq. */
+  isErased(stream: string, seq: number): boolean {
+    return this.erasedSeqs(stream, seq - 1)?.has(seq) ?? false;
+  }
+
+  /** One tenant's streams in the memtables, each with its last seq, which may be erased. */
   endsInMemory(tenant: number): Map<string, number> {
     const ends = new Map(this.frozen?.ends(tenant));
     for (const [stream, last] of this.fresh.ends(tenant)) ends.set(stream, last);

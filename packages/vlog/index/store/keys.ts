@@ -4,20 +4,25 @@
  *
  *   m                             the manifest
  *   d name                        the directory (first log only): a tenant's id and log
+ *   L log:4 tenant:4 name         the directory: a tenant whose older tokens name this other log and id
  *   t tenant:4                    a tenant
  *   k tenant:4 id                 a token; for tenant 0, a service token or a named admin token
  *   K ancestor 0 tenant:4 id      a token, under the id of each token that it descends from
  *   A time:7 number:7             an audit event. Both count down from 2^53 - 1, so the newest is first
  *   T name 0 time:7 number:7      the same, by its tenant's name
- *   b tenant:4 name               a book, or the floor that a deleted one leaves
+ *   b tenant:4 name               a book
+ *   B tenant:4 hash:16            the floor that a deleted book leaves, by the SHA-256 of its name
  *   i tenant:4 book:4             a book's name by its id
  *   f stream                      a trimmed tag's floor
+ *   z tenant:4 page:7             the erased seqs in one page of seqs, until a purge removes their postings
  *   w tenant:4 id:16              a producer
  *   u tenant:4                    what a tenant uses
  *   x tenant:4 book:4 seq:7       trimmed records, by their last seq, that `storedBytes` still includes
  *   o tenant:4 seq:7              an imported frame, by its last old seq
  *   v tenant:4 seq:7              the same, by its first slot
  *   E seq:7                       the tenant whose import ended at this seq
+ *   M tenant:4                    a tenant that is moving to another log
+ *   D tenant:4 number:7           a row of such a tenant that has changed since the move began
  *   l tenant:4 seq:7              a trim, by its own seq, whose postings were purged
  *   n tenant:4 length:1 tag book:4  what purges took from a watched tag in a book; for book 0, in any book
  *   c tenant:4 book:4             a book whose deadline may be out of date; for book 0, all the tenant's books
@@ -33,6 +38,7 @@
  *
  * A stream is tenant:4 book:4 length:1 tag. Book 0 stands for the whole tenant, and an empty tag for no tag.
  */
+import { hash } from "node:crypto";
 import { type ByteWriter, charactersOf } from "../../../wire/bytes.ts";
 
 const SHORT = 12;
@@ -58,6 +64,11 @@ export function keyOfName(name: string): string {
 /** A name that more of the key follows. No name has a control character, so a zero byte marks its end. */
 export function prefixOfName(name: string): string {
   return `${keyOfName(name)}\0`;
+}
+
+/** Stands for the name of a deleted book, which must not stay on disk. */
+export function hashOfName(name: string): string {
+  return hash("sha256", name, "buffer").toString("latin1", 0, 16);
 }
 
 export function nameOfKey(key: string): string {

@@ -220,6 +220,9 @@ export class QueueCompactor {
 
   private async move(slots: MessageSlot[]): Promise<void> {
     const records = await this.bodies.records(slots, false);
+    // A dead letter whose data was erased would otherwise keep the book from being trimmed.
+    const erased = slots.filter(({ id }) => !records.has(id) && this.log.state.slots.get(id)?.phase === "dead");
+    if (erased.length > 0) await this.log.write({ type: "act", actions: erased.map(({ id }) => ["discard", id]) });
     if (records.size === 0) return;
     const stored = await this.bodies.errors(slots);
     const errors = slots.flatMap(({ id }) =>
@@ -259,10 +262,11 @@ function sourceOf({ raw, binary }: LogRecord): Uint8Array | JsonText {
   return binary ? raw : new JsonText(textOf(raw));
 }
 
+/** It keeps the key, by which `erase` finds it. */
 function copyOf(record: LogRecord): NewRecord {
   const firing = record.headers?.[SCHEDULE_HEADER];
   const headers = firing === undefined ? PUSH_HEADERS : { ...PUSH_HEADERS, [SCHEDULE_HEADER]: firing };
-  const copy = { tags: [KEPT_TAG], headers, data: sourceOf(record) };
+  const copy = { tags: [KEPT_TAG], key: record.key, headers, data: sourceOf(record) };
   return withTrace(copy, parseTraceparent(record.headers?.[TRACEPARENT]));
 }
 

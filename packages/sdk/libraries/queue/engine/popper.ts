@@ -190,7 +190,8 @@ export class Popper {
         const body = data?.get(id);
         if (body) deliveries.push({ id, key, attempt, claim, crashes, isLast, visibilityMs, body });
         else if (data === undefined) this.actions.release(id, claim);
-        else this.actions.send(["bury", id, claim, "its data was trimmed from outside"]).catch(() => {});
+        // Its data was erased, so there is nothing to deliver, nor to keep as a dead letter.
+        else this.actions.send(["ack", id, claim]).catch(() => {});
       }
       this.handOut(deliveries, terms);
     }

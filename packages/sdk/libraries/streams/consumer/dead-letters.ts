@@ -1,5 +1,5 @@
 import { type Book, JsonText, type LogRecord, type NewRecord, type Tenant } from "../../../index.ts";
-import { checkName, invalid } from "../../../internal.ts";
+import { checkName, invalid, SOURCE_BOOK_HEADER, SOURCE_SEQ_HEADER } from "../../../internal.ts";
 import { messageOfError, nameOfError } from "../../handlers/error-name.ts";
 
 const MAX_CAUSE_CHARACTERS = 1000;
@@ -19,8 +19,8 @@ export function copyOf({ raw, binary, key, tags, headers }: LogRecord): NewRecor
 export function deadLetterOf(record: LogRecord, consumer: string, error: unknown, attempts: number): NewRecord {
   const headers = {
     ...record.headers,
-    "weftlog-book": record.book,
-    "weftlog-seq": String(record.seq),
+    [SOURCE_BOOK_HEADER]: record.book,
+    [SOURCE_SEQ_HEADER]: String(record.seq),
     ...failureHeaders(consumer, error, attempts),
   };
   return { ...copyOf(record), headers };
