@@ -39,6 +39,8 @@ export interface ClusterOptions {
   logLevel?: string;
   /** More flags for every process of a role. */
   args?: Partial<Record<RoleName, readonly string[]>>;
+  /** More variables for every process. */
+  env?: Record<string, string>;
   /** Each process reaches NATS through proxies of its own, so that it can be cut off. */
   proxied?: boolean;
   /** The folder under which the processes, and NATS, keep their data. */
@@ -56,6 +58,7 @@ interface Launch {
   data: string;
   url: string;
   args: readonly string[];
+  env: Record<string, string> | undefined;
   proxies: readonly Proxy[];
 }
 
@@ -72,15 +75,17 @@ export class Member {
   child: Child;
   isFrozen: boolean = false;
   readonly #args: readonly string[];
+  readonly #env: Launch["env"];
   #earlierOutput: string = "";
 
-  constructor({ role, name, data, url, args, proxies }: Launch) {
+  constructor({ role, name, data, url, args, env, proxies }: Launch) {
     this.role = role;
     this.name = name;
     this.data = data;
     this.url = url;
     this.proxies = proxies;
     this.#args = [role, "--name", name, "--data", data, ...args];
+    this.#env = env;
     this.child = this.#launch();
   }
 
@@ -168,7 +173,7 @@ export class Member {
   }
 
   #launch(): Child {
-    return startCli(this.#args, { env: { WEFTLOG_ADMIN_TOKEN: ADMIN_TOKEN } });
+    return startCli(this.#args, { env: { ...this.#env, WEFTLOG_ADMIN_TOKEN: ADMIN_TOKEN } });
   }
 }
 
@@ -202,7 +207,7 @@ export class Cluster {
 
   /** Starts one more process. It does not wait for it to serve. */
   async add(role: RoleName, options: MemberOptions = {}): Promise<Member> {
-    const { proxied, detectMs, absenceMs, logLevel, shards, policy, copies } = this.#options;
+    const { proxied, detectMs, absenceMs, logLevel, shards, policy, copies, env } = this.#options;
     const proxies = proxied ? await Promise.all(this.nats.urls.map((url) => startProxy(url))) : [];
     const servers = proxied ? proxies.map(({ port }) => `nats://127.0.0.1:${port}`) : this.nats.urls;
     const port = role === "gateway" ? await freePort() : undefined;
@@ -221,7 +226,7 @@ export class Cluster {
       ...(this.#options.args?.[role] ?? []),
       ...(options.args ?? []),
     ];
-    const member = new Member({ role, name, data, args, proxies, url: port ? `http://127.0.0.1:${port}` : "" });
+    const member = new Member({ role, name, data, args, env, proxies, url: port ? `http://127.0.0.1:${port}` : "" });
     this.members.push(member);
     return member;
   }

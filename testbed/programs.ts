@@ -15,8 +15,11 @@ export interface Program {
   releases?: readonly string[];
   /** It does not work when merely unpacked, so it is never fetched. */
   needsInstalling?: boolean;
-  neededBy: "tests" | "benchmarks";
+  neededBy: "tests" | "benchmarks" | "ci";
 }
+
+/** Whether the tests of buckets also run against SeaweedFS, which only conda-forge has. `.ci/run` asks for that. */
+export const TESTS_SEAWEEDFS: boolean = Boolean(process.env.WEFTLOG_TEST_SEAWEEDFS);
 
 /** The outside programs that we run. `npm test` and `npm run bench` fetch those that the machine lacks. */
 export const PROGRAMS = {
@@ -36,6 +39,7 @@ export const PROGRAMS = {
   cc: { debian: ["gcc", "libc6-dev"], needsInstalling: true, neededBy: "tests" },
   "redis-server": { debian: ["redis-server", "redis-tools"], neededBy: "tests" },
   "redis-benchmark": { debian: ["redis-tools"], neededBy: "tests" },
+  weed: { debian: [], conda: "seaweedfs", neededBy: TESTS_SEAWEEDFS ? "tests" : "ci" },
   mongod: { debian: [], conda: "mongodb", neededBy: "benchmarks" },
   postgres: { debian: [], conda: "postgresql", neededBy: "benchmarks" },
 } as const satisfies Record<string, Program>;

@@ -102,6 +102,7 @@ export class ContinuousBackup {
     return {
       to: bucket.location,
       behindSeconds: hasAll ? 0 : Math.round(performance.now() - atMs) / 1000,
+      positions: seqs,
       ...(logs.length > 0 && {
         restorableFrom: new Date(restorableFrom(logs)).toISOString(),
         erasedUntil: new Date(
@@ -268,8 +269,10 @@ export class ContinuousBackup {
 
   private async askNews(log: string, isCurrent: boolean): Promise<LogNews> {
     const { erasedAt = 0 } = this.archive?.logs[this.names.indexOf(log)] ?? {};
+    const askedAt = Date.now();
     const news = await this.options.source.news(log, erasedAt, isCurrent);
-    this.news.set(log, news);
+    // While the bucket hangs nobody asks again, and later deletions are not known here.
+    this.news.set(log, { ...news, deletedSince: news.deletedSince ?? askedAt });
     return news;
   }
 }

@@ -23,6 +23,8 @@ export class S3Bucket implements Bucket {
 
   constructor(location: string, bucket: string, prefix: string) {
     const { env } = process;
+    // It warns that its later releases need a newer Node. Ours is pinned, and the text would break a log of JSON lines.
+    env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
     this.location = location;
     this.bucket = bucket;
     this.prefix = prefix;

@@ -146,9 +146,9 @@ export interface GatewayHeartbeat extends Heartbeat {
   deathsVersion: number;
   /** The seq of the last erasure that its index has carried out. */
   erased: number;
-  /** The log times of the first deletion and the first trim that may still be on some disk. */
-  deletedSince?: number | undefined;
-  trimmedSince?: number | undefined;
+  /** The times before which all that was deleted, and all that was only trimmed, has left every disk. */
+  erasedUntil: number;
+  trimsErasedUntil: number;
   backup?: BackupStatus | undefined;
 }
 

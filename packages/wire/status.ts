@@ -64,6 +64,8 @@ export interface BackupStatus {
   to: string;
   /** The age of the oldest write that it may lack. 0 if it has all. */
   behindSeconds: number;
+  /** The last seq that it has of each log, in the order of `logs`. */
+  positions: number[];
   /** The earliest time that a restore can go back to. Absent until the first copy is complete. */
   restorableFrom?: string;
   /** All that was erased or deleted before this time has left it. */

@@ -65,7 +65,6 @@ test("each change leaves one event, with no secret or data, and what changes not
   await admin.confirmClock();
   await admin.clearAux();
   const seenByTenant = await linesOf(own.audit());
-  await admin.reclaim();
   await shop.delete();
 
   const lines = await linesOf(admin.audit());
@@ -87,7 +86,6 @@ test("each change leaves one event, with no secret or data, and what changes not
     `app token.delete shop ${narrow.id}`,
     "ops cluster.confirmClock - cluster",
     "ops cluster.clearAux - cluster",
-    "ops cluster.reclaim - cluster",
     "ops tenant.delete shop shop",
   ]);
   expect(seenByTenant).toEqual(lines.filter((line) => line.includes(" shop ")).slice(0, -1));
@@ -97,6 +95,11 @@ test("each change leaves one event, with no secret or data, and what changes not
   expect(events.findLast(({ action }) => action === "group.rewind")!.details).toEqual({ cursor: last });
   expect(Math.abs(Date.parse(update.time) - startMs)).toBeLessThan(600_000);
   expect(JSON.stringify(events)).not.toMatch(/private|[0-9a-f]{32}|eyJ/);
+  await admin.reclaim();
+  expect(await linesOf(admin.audit())).toEqual([
+    ...lines.map((line) => line.replace(/ (orders|mail)\S*$/, " $erased")),
+    "ops cluster.reclaim - cluster",
+  ]);
 
   await shop.create();
   const successor = (await clientOf(gateway.url, (await shop.tokens.create()).token)).tenant("shop");
@@ -162,7 +165,7 @@ test("the trail survives a kill, the loss of the index, a new first admin token,
 
   await server.kill();
   for (const name of ["index", "admin-token"]) rmSync(join(server.data, name), { recursive: true });
-  await Promise.all([server.restart(), cli.ok(["restore", backup, "--data", restored])]);
+  await Promise.all([server.restart(), cli.ok(["restore", backup, "--data", restored, "--resume-tokens"])]);
   expect(await outcomeOf(clientOf(server.url, server.token))).toBe("unauthenticated");
   expect(await cli.json(["audit"])).toEqual({ events });
   expect(await cli.ok(words("audit --tenant shop --limit 1 --since 1h"))).toMatch(

@@ -3,10 +3,12 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Cluster } from "../../testbed/cluster.ts";
 import { natsFlags, startNats } from "../../testbed/nats.ts";
+import { startS3, startS3Gate } from "../../testbed/s3.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
 import { collect, range } from "../client/records.ts";
+import { backedUp } from "../forgetting/backups.ts";
 import { ask, clientOf, filesWith, flipWhere, logFiles, makeBook, NO_SERVER } from "../forgetting/disk.ts";
 import { Load, watchedCluster } from "./load.ts";
 
@@ -118,4 +120,37 @@ test("lost JetStream streams are rebuilt from an orderer's copy, and a tenant mo
     expect(await collect(tenant.read())).toEqual(records);
     await tenant.book("book").append({ data: "more" });
   }
+});
+
+test("when the gateway that backs up dies another goes on, and the backup restores a tenant that has moved", async () => {
+  const s3 = await startS3("s3rver");
+  const location = s3.newLocation();
+  const args = { gateway: ["--backup-to", location, "--erase-within", "12s"] };
+  const old = await watchedCluster({ ...TWO_COPIES, args, env: (await startS3Gate(s3)).env });
+  const first = await old.connect();
+  await first.logs.add("second");
+  await first.tenant("acme").create({ log: "main" });
+  const book = await makeBook(first, "acme", "book");
+  await book.append({ data: 1 });
+  await backedUp(first);
+  const standby = await old.add("gateway");
+  await standby.ready();
+  await old.member("gateway-1").kill();
+  const client = await old.connect({ url: standby.url });
+  await client.tenant("acme").move({ log: "second" });
+  await client.tenant("acme").book("book").append({ data: 2 });
+  await backedUp(client);
+  const records = await collect(client.tenant("acme").read());
+  await standby.stop();
+  await Promise.all(old.members.map((member) => member.wipe()));
+  const [cluster, data] = [new Cluster(await startNats(), TWO_COPIES), scratchDir()];
+  await ask(NO_SERVER, "restore", location, "--data", data, ...natsFlags(cluster.nats), "--policy", "replace");
+  await cluster.add("storage", { data });
+  for (const role of ["orderer", "storage", "gateway"] as const) await cluster.add(role);
+  await cluster.ready();
+  const tenant = (await cluster.connect()).tenant("acme");
+  expect([(await tenant.get()).log, await collect(tenant.read())]).toEqual(["second", records]);
+  await tenant.move({ log: "main" });
+  await tenant.book("book").append({ data: 3 });
+  expect(await collect(tenant.read({ after: records[0].seq }))).toMatchObject([{ data: 2 }, { data: 3 }]);
 });

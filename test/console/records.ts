@@ -55,7 +55,7 @@ export function records() {
     await shown(page, "Not found:");
   });
 
-  test("records leave the tail when their book or tag is trimmed, or their tenant is made again", async () => {
+  test("records leave the tail when they are erased, their book or tag is trimmed, or their tenant is made again", async () => {
     const tenant = await tenantWith("shrinking", ["b"]);
     const book = tenant.book("b");
     const { first, last } = await book.append([{ data: 1 }, { data: 2, tags: ["t"] }, { data: 3 }]);
@@ -67,6 +67,10 @@ export function records() {
     await page.clock.fastForward(5000);
     await book.append({ data: 4 });
     await hurryUntil(page, "Data", ["4", "3"]);
+    await book.erase({ seqs: [last] });
+    await page.clock.fastForward(5000);
+    await book.append({ data: 4 });
+    await hurryUntil(page, "Data", ["4", "4"]);
     await press(page, "Pause");
     await tenant.delete();
     await (await tenantWith("shrinking", ["b"])).book("b").append({ data: 5 });

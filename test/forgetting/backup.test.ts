@@ -16,7 +16,7 @@ async function serve(data?) {
 
 async function restored(folder) {
   const data = scratchDir();
-  await ask(NO_SERVER, "restore", folder, "--data", data);
+  await ask(NO_SERVER, "restore", folder, "--data", data, "--resume-tokens");
   return serve(data);
 }
 

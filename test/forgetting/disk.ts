@@ -65,8 +65,8 @@ export async function embed(options: Partial<SingleProcessOptions> = {}) {
   return { client, data, events };
 }
 
-export async function clientOf({ url, token }) {
-  const client = await connect({ url, token });
+export async function clientOf({ url, token }, options = {}) {
+  const client = await connect({ url, token, ...options });
   defer(() => client.close());
   return client;
 }

@@ -1,13 +1,17 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { PackWriter, readPack } from "../../apps/cli/backup/archive.ts";
 import { CommandFailure } from "../../apps/cli/terminal/failure.ts";
 import { readTenantFile, withEndLine } from "../../apps/cli/transfer/tenant-file.ts";
 import { valueKey } from "../../apps/storage/lmdb/file-keys.ts";
 import { PlainReader } from "../../apps/storage/lmdb/file-reader.ts";
+import { Archive } from "../../packages/backup/archive.ts";
+import { readManifest, spanAt } from "../../packages/backup/manifest.ts";
+import { PackBuilder, readPack } from "../../packages/backup/packs.ts";
+import { FolderBucket } from "../../packages/bucket/folder.ts";
 import { withPages } from "../../packages/log/disk/lmdb-pages.ts";
 import { commit, openLmdb } from "../../packages/log/disk/lmdb.ts";
+import { LogState } from "../../packages/log/state.ts";
 import { Random } from "../../testbed/random.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { collect, range } from "../client/records.ts";
@@ -63,17 +67,27 @@ test("a tree that leads back to its own root is a fault, however deep it claims 
   expect(withPages(path, (pages) => pages.inspect())).toEqual({ fault: `page ${root} is damaged`, hasAllKeys: false });
 });
 
-test("a changed pack is refused by name", () => {
-  const [folder, packs] = [scratchDir(), []];
-  const writer = new PackWriter(folder, packs);
-  for (const number of range(20)) writer.add({ series: 1, number, bytes: Buffer.alloc(number, number) });
-  writer.flush();
-  const path = join(folder, "00000001.pack");
-  const sound = readFileSync(path);
-  expect([...readPack(folder, packs[0]!)]).toHaveLength(20);
-  for (const seed of range(200)) {
-    writeFileSync(path, mutated(sound, new Random(seed)));
-    expect(() => [...readPack(folder, packs[0]!)], `seed ${seed}`).toThrow(`${path} is damaged`);
+test("a changed pack or manifest is refused by name", async () => {
+  const [bucket, builder, state] = [new FolderBucket(scratchDir()), new PackBuilder(), new LogState()];
+  const archive = await Archive.open(bucket);
+  for (const number of range(20)) builder.add({ series: 1, number, bytes: Buffer.alloc(number, number) });
+  const pack = await archive.upload(builder);
+  state.pass("hash");
+  await archive.commit(() => [{ state: state.deflate(), packs: [pack], spans: [spanAt(state)], erasedAt: 0 }]);
+  bucket.close();
+  const readers = {
+    [pack.name]: async () => [...(await readPack(bucket, pack))],
+    "backup.json": async () => (await readManifest(bucket))!.manifest,
+  };
+  for (const [name, read] of Object.entries(readers)) {
+    const path = join(bucket.location, name);
+    const [sound, content] = [readFileSync(path), await read()];
+    for (const seed of range(200)) {
+      writeFileSync(path, mutated(sound, new Random(seed)));
+      expect([`${path} is damaged`, content], `seed ${seed}`).toContainEqual(
+        await read().catch(({ message }) => message.replace(/(damaged).*/, "$1")),
+      );
+    }
   }
 });
 

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { collect, dataOf, range } from "../client/records.ts";
-import { ask, clientOf, makeBook, NO_SERVER } from "./disk.ts";
+import { ask, clientOf, filesUnder, makeBook, NO_SERVER } from "./disk.ts";
 
 async function serve(data?) {
   const server = await startServer({ data });
@@ -51,8 +51,46 @@ test("a hidden book that is younger than its deleted book arrives with its recor
 test("a backup is not added to one that has lost a pack, and --prune makes it whole", async () => {
   const [{ server }, folder] = [await serve(), scratchDir()];
   await ask(server, "backup", folder);
-  rmSync(join(folder, "00000001.pack"));
-  await expect(ask(server, "backup", folder)).rejects.toThrow(/00000001.pack is missing.*--prune/);
+  const pack = filesUnder(folder).find((path) => path.endsWith(".pack"))!;
+  rmSync(pack);
+  await expect(ask(server, "backup", folder)).rejects.toThrow(`${pack} is missing from the backup. Use --prune`);
   await ask(server, "backup", folder, "--prune");
   await ask(NO_SERVER, "restore", folder, "--data", scratchDir());
+});
+
+test("a frozen tenant loses no write to its export, and its tokens and idempotency keys hold on the other server", async () => {
+  const [from, to, file] = [await serve(), await serve(), join(scratchDir(), "acme.jsonl")];
+  // It has the id that the token names.
+  await makeBook(to.client, "neighbour", "book");
+  await makeBook(from.client, "acme", "book");
+  const { tokens } = from.client.tenant("acme");
+  const [{ token }, revoked] = [await tokens.create(), await tokens.create()];
+  await tokens.delete(revoked.id);
+  const bookAt = async ({ server }, name = "acme") =>
+    (await clientOf({ url: server.url, token }, { retryMs: 1000 })).tenant(name).book("book");
+  const old = await bookAt(from);
+  const keyed = await old.append({ data: "once" }, { idempotencyKey: "key" });
+  const written = ["once"];
+  const writing = (async () => {
+    for (let n = 0; ; written.push(n++)) await old.append({ data: n });
+  })().catch((error) => error);
+  await ask(from.server, "tenant", "export", "acme", file, "--freeze");
+  expect(await writing).toMatchObject({ message: expect.stringContaining("frozen") });
+  const { cursor } = await old.page({ after: (await old.tail()).last });
+  expect(await ask(to.server, "tenant", "import", file)).toMatchObject({ tokens: 1 });
+  const book = await bookAt(to);
+  expect(await book.append({ data: "once" }, { idempotencyKey: "key" })).toEqual(keyed);
+  expect(await dataOf(book.read())).toEqual(written);
+  const usageAt = async ({ client }) => (await client.tenant("acme").usage()).appendedRecords;
+  expect(await usageAt(to)).toBe(await usageAt(from));
+  await book.append({ data: "new" });
+  expect(await dataOf(book.read({ after: cursor }))).toEqual(["new"]);
+  await expect(clientOf({ url: to.server.url, token: revoked.token })).rejects.toMatchObject({
+    code: "unauthenticated",
+  });
+  expect(await ask(to.server, "tenant", "import", file, "--name", "copy")).toMatchObject({ tokens: 0 });
+  for (const name of ["copy", "neighbour"])
+    await expect((await bookAt(to, name)).get()).rejects.toMatchObject({ code: "forbidden" });
+  await ask(from.server, "tenant", "unfreeze", "acme");
+  await old.append({ data: "again" });
 });

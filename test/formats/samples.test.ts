@@ -52,7 +52,7 @@ describe.each(FORMATS)("format %i", (format) => {
 
   test("a backup restores whole", async () => {
     const [sample, data] = [unpackSample(format), scratchDir()];
-    await ask(NO_SERVER, "restore", join(sample, "backup"), "--data", data);
+    await ask(NO_SERVER, "restore", join(sample, "backup"), "--data", data, "--resume-tokens");
     await opensWhole(data, sample);
   });
 

@@ -50,7 +50,7 @@ interface Parts {
 }
 
 function formsOfRoute(method: string, template: string, operation: Operation, token: string): Request[] {
-  const removes = method === "DELETE" || template.endsWith("/trim");
+  const removes = method === "DELETE" || /\/(trim|erase)$/.test(template);
   const names = removes ? TO_REMOVE : method === "GET" || method === "HEAD" ? TO_READ : TO_CHANGE;
   const forms = [...Object.entries(queryForms(operation, names)), ...Object.entries(bodyForms(operation, names))];
   const schema = operation.requestBody && (operation.requestBody.content[JSON_TYPE]?.schema ?? {});
@@ -143,7 +143,7 @@ export const SOCKET_FORMS: Record<ClientMessage["type"], () => Forms> = {
     Object.entries(CALLS).flatMap(([name, { params: fields }]) => {
       const names = /\.(get|list|tail|count|usage|placements)$/.test(name)
         ? TO_READ
-        : /\.(delete|trim)$/.test(name)
+        : /\.(delete|trim|erase)$/.test(name)
           ? TO_REMOVE
           : TO_CHANGE;
       return jsonForms(name, closed(fields), names, (params) =>

@@ -35,7 +35,7 @@ const PREVIEW_BYTES = 1024;
 
 /** A screenful ends early, with `more`, once it has taken this much, since its reads count as the tenant's. */
 const MOST = { bytes: 8 * 1024 * 1024, pages: 16, heldMs: 3000 };
-/** Only reading again shows that a tag's trim has taken a record. These limits keep that cheap for the tenant. */
+/** Only reading again shows that an erase or a tag's trim has taken a record. These limits keep that cheap for the tenant. */
 const REREAD = { leastMs: 5000, bytesPerMs: 4, timesItsDuration: 10 };
 const WAIT_SECONDS = 5;
 const REDRAW_MS = 400;
@@ -97,7 +97,7 @@ class ScreenReader {
   async next(): Promise<Screenful> {
     const { shown } = this;
     this.shown = undefined;
-    const isDue = performance.now() >= this.rereadAtMs && shown?.records.some(({ tags }) => tags.length > 0);
+    const isDue = performance.now() >= this.rereadAtMs && shown?.records.length !== 0;
     if (shown === undefined || isDue) return (this.shown = await this.readAfresh());
     return (this.shown = this.reading.start === undefined ? await this.extend(shown) : shown);
   }

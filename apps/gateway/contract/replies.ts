@@ -101,6 +101,7 @@ const LOG: Fields<LogStatus> = {
 const BACKUP: Fields<BackupStatus> = {
   to: TEXT,
   behindSeconds: Type.Number({ minimum: 0 }),
+  positions: Type.Array(whole()),
   restorableFrom: optional(TIME),
   erasedUntil: optional(TIME),
   bytes: COUNT,

@@ -32,7 +32,7 @@ export function findFresh<Found>(vlog: VirtualLogs, find: () => Found | undefine
 /** Makes the log skip the seqs up to this one, so that every later record of an imported tenant follows its old ones. */
 export async function jumpPast(vlog: VirtualLogs, seq: number): Promise<void> {
   await vlog.askLeader({ type: "jump", seq });
-  await vlog.reach(seq);
+  if (seq > vlog.position) await vlog.reach(seq);
 }
 
 export function tenantInfo(log: OpenLog, tenant: TenantRow): TenantInfo {

@@ -25,7 +25,7 @@ export function reportOn(view: LeaderView, trouble: string | undefined): LogRepo
       keptEntries: state.position - state.firstNeededEntry + 1,
       ...(liveGateways.some(({ retentionPaused }) => retentionPaused) && { retentionPaused: true }),
       ...(trouble !== undefined && { trouble }),
-      ...erasureStatus(view, liveGateways),
+      ...erasureStatus(liveGateways),
     },
     shards: [...state.shards.values()].map((shard) => shardStatus(view, shard, segments.get(shard.name) ?? [])),
     servers: [...gateways, ...storageStatuses(view), ...orderers, ...down],
@@ -61,10 +61,14 @@ export function shardStatus(view: LeaderView, shard: Shard, known?: Segment[]): 
 }
 
 /** By the gateway that is furthest on. */
-function erasureStatus({ host }: LeaderView, gateways: GatewayHeartbeat[]): Partial<LogStatus> {
+function erasureStatus(gateways: GatewayHeartbeat[]): Partial<LogStatus> {
   const [latest] = gateways.filter(({ isServing }) => isServing).sort((a, b) => b.position - a.position);
-  const until = (since: number = host.wallMs()): string => new Date(since).toISOString();
-  return latest ? { erasedUntil: until(latest.deletedSince), trimsErasedUntil: until(latest.trimmedSince) } : {};
+  if (latest === undefined) return {};
+  const { erasedUntil, trimsErasedUntil } = latest;
+  return {
+    erasedUntil: new Date(erasedUntil).toISOString(),
+    trimsErasedUntil: new Date(trimsErasedUntil).toISOString(),
+  };
 }
 
 function whyNoErasure({ state, detector }: LeaderView): string | undefined {

@@ -40,7 +40,8 @@ export class ErasureDeadline {
   private readonly isJanitor: () => boolean;
   /** When this gateway first saw each kind waiting, by its monotonic clock, in case the wall clock is set back. */
   private readonly seen: Partial<Record<keyof Waiting, { since: number; atMs: number }>> = {};
-  private poll: { askedAt: number; sinceMs: number; atMs: number } | undefined;
+  /** The erasure that it asks the servers about. A newer one waits its turn, or a steady stream of them would never finish. */
+  private watched: { askedAt: number; position: number; sinceMs: number; askAtMs: number } | undefined;
 
   constructor(context: JanitorContext, isJanitor: () => boolean) {
     this.context = context;
@@ -52,15 +53,14 @@ export class ErasureDeadline {
     for (;;) {
       yield* tasks.sleep(timing.heartbeatMs);
       if (!this.isJanitor()) continue;
-      const { erasureAskedAt, erasures } = index.catalog.facts;
+      yield* this.finish();
       const checkpointed = index.state.olderCheckpoint?.erasedAt ?? 0;
       if (index.state.erasure.seq < checkpointed) yield* askLeader(this.context, { type: "erase", seq: checkpointed });
       // A new erasure needs two new checkpoints, so a steady stream of them would keep every one from storage.
-      else if (checkpointed < erasureAskedAt) continue;
+      else if (checkpointed < index.catalog.facts.erasureAskedAt) continue;
       else if (this.isDue("trimmedSince", Math.max(TRIMS_WITHIN_MS, erasure.withinMs) / 2))
         yield* this.submit({ type: "erase" });
       else if (this.isDue("deletedSince", erasure.gatherMs)) yield* this.submit({ type: "erase", sparesTrims: true });
-      if (erasures.finishedAt < Math.min(checkpointed, index.state.erasure.seq)) yield* this.finish(checkpointed);
     }
   }
 
@@ -72,21 +72,27 @@ export class ErasureDeadline {
     return Math.max(host.wallMs() - since, host.monotonicMs() - this.seen[kind].atMs) >= waitMs;
   }
 
-  private *finish(askedAt: number): Task {
+  private *finish(): Task {
     const { host, index } = this.context;
+    const { finishedAt } = index.catalog.facts.erasures;
     const nowMs = host.monotonicMs();
-    if (this.poll?.askedAt !== askedAt) this.poll = { askedAt, sinceMs: nowMs, atMs: nowMs };
-    if (nowMs < this.poll.atMs) return;
-    this.poll.atMs = nowMs + Math.min((nowMs - this.poll.sinceMs) / 16, MAX_POLL_MS);
-    const { position } = index.state.erasure;
+    if (this.watched === undefined || this.watched.askedAt <= finishedAt) {
+      const { erasure, olderCheckpoint } = index.state;
+      const askedAt = Math.min(olderCheckpoint?.erasedAt ?? 0, erasure.seq);
+      this.watched = { askedAt, position: erasure.position, sinceMs: nowMs, askAtMs: nowMs };
+    }
+    const { askedAt, position, sinceMs, askAtMs } = this.watched;
+    if (askedAt <= finishedAt || nowMs < askAtMs) return;
+    this.watched.askAtMs = nowMs + Math.min((nowMs - sinceMs) / 16, MAX_POLL_MS);
     const report = (yield* askLeader(this.context, { type: "status" }))?.result as LogReport | undefined;
     const isDone = report?.servers.every(({ id, role }) => role === "orderer" || (report.erased[id] ?? 0) >= askedAt);
     const segments = [...index.state.segments.values()];
     if (!isDone || segments.some(({ recruit }) => recruit !== undefined)) return;
     // A server that had done its part may then have copied a segment from one that had not.
     const wasCopied = segments.some(({ copiedAt = 0 }) => copiedAt > position);
-    if (!wasCopied) yield* this.submit({ type: "finishErasure", askedAt });
-    else if (askedAt === index.catalog.facts.erasureAskedAt) yield* this.submit({ type: "erase" });
+    if (!wasCopied) return yield* this.submit({ type: "finishErasure", askedAt });
+    this.watched = undefined;
+    if (askedAt === index.catalog.facts.erasureAskedAt) yield* this.submit({ type: "erase" });
   }
 
   /** If it fails, the next round tries again. */

@@ -378,6 +378,10 @@ export class GatewayRole implements Role {
     this.heartbeatAtMs = host.monotonicMs() + timing.heartbeatMs;
     this.isDiskFull = this.options.hasFreeSpace?.() === false;
     const { deathsVersion, erasedAt: erased } = this.index;
+    // An index that awaits its migration does not know what waits to be erased.
+    const waiting = this.isMigrated
+      ? unfinished(this.index.catalog.facts.erasures)
+      : { deletedSince: 0, trimmedSince: 0 };
     const health = {
       isLeaving,
       isServing: this.whyNotServing() === undefined,
@@ -385,7 +389,8 @@ export class GatewayRole implements Role {
       retentionPaused: this.index.catalog.facts.leaps.some(({ isIgnored }) => !isIgnored),
       deathsVersion,
       erased,
-      ...unfinished(this.index.catalog.facts.erasures),
+      erasedUntil: waiting.deletedSince ?? host.wallMs(),
+      trimsErasedUntil: waiting.trimmedSince ?? host.wallMs(),
       backup: this.options.backupStatus?.(),
     };
     for (const to of [ORDERERS, GATEWAYS])

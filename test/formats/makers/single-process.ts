@@ -22,6 +22,7 @@ export async function makeSingleProcess(folder: string) {
   await ask(server, "tenant", "export", "acme", join(folder, "tenant.jsonl"));
   await ask(server, "tenant", "import", join(folder, "tenant.jsonl"), "--name", "imported");
   await client.reclaim();
+  await acme.erase({ key: "customer:2" });
   await orders.append({ data: Uint8Array.of(0, 255), headers: { type: "bytes" } }, { idempotencyKey: "once" });
   const { token } = await acme.tokens.create({ scopes: ["read"] });
   writeFileSync(join(folder, "expected.json"), JSON.stringify({ token, contents: await contentsOf(client) }));
