@@ -24,7 +24,7 @@ export async function mergeSome(archive: Archive, log: number): Promise<boolean>
 }
 
 /** Some neighbours that hold at the same positions, or none. */
-export function packsToMerge(packs: Pack[]): Pack[] {
+function packsToMerge(packs: Pack[]): Pack[] {
   let run: Pack[] = [];
   for (const pack of [...packs, undefined]) {
     const isSmall = pack !== undefined && pack.until === undefined && pack.bytes! < SMALL_BYTES;

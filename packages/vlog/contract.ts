@@ -104,7 +104,10 @@ interface Availability {
 interface Lookups {
   /** Changes whenever a tenant, a book's row, a token or a quota may have. */
   readonly catalogVersion: number;
-  logSettings(): Pick<Facts, "defaultQuota" | "auxClearedAt" | "erasureAskedAt" | "serviceTokensAt" | "erasures">;
+  logSettings(): Pick<
+    Facts,
+    "defaultQuota" | "auxClearedAt" | "erasureAskedAt" | "serviceTokensAt" | "tokensSuspendedAt" | "erasures"
+  >;
   /** Since when deleted and trimmed data has been waiting to leave the disks, if any is. */
   unerased(): Waiting;
   /** A tenant's id and log, by its name. Only the first log has the directory. */

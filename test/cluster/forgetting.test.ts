@@ -122,7 +122,7 @@ test("lost JetStream streams are rebuilt from an orderer's copy, and a tenant mo
   }
 });
 
-test("when the gateway that backs up dies another goes on, and the backup restores a tenant that has moved", async () => {
+test("when the gateway that backs up dies another goes on, and the backup restores a moved tenant, with its tokens suspended", async () => {
   const s3 = await startS3("s3rver");
   const location = s3.newLocation();
   const args = { gateway: ["--backup-to", location, "--erase-within", "12s"] };
@@ -132,6 +132,7 @@ test("when the gateway that backs up dies another goes on, and the backup restor
   await first.tenant("acme").create({ log: "main" });
   const book = await makeBook(first, "acme", "book");
   await book.append({ data: 1 });
+  const tokens = [await book.tenant.tokens.create(), await first.tokens.create({})];
   await backedUp(first);
   const standby = await old.add("gateway");
   await standby.ready();
@@ -148,9 +149,16 @@ test("when the gateway that backs up dies another goes on, and the backup restor
   await cluster.add("storage", { data });
   for (const role of ["orderer", "storage", "gateway"] as const) await cluster.add(role);
   await cluster.ready();
-  const tenant = (await cluster.connect()).tenant("acme");
+  const admin = await cluster.connect();
+  const tenant = admin.tenant("acme");
   expect([(await tenant.get()).log, await collect(tenant.read())]).toEqual(["second", records]);
-  await tenant.move({ log: "main" });
+  // A log that is younger than the restore revives no token.
+  await admin.logs.add("third");
+  await tenant.move({ log: "third" });
+  const use = async ({ token }) => (await cluster.connect({ token })).tenant("acme").book("book").get();
+  for (const token of tokens) await expect(use(token)).rejects.toThrow("suspended");
+  await admin.tokens.resume();
+  await Promise.all(tokens.map(use));
   await tenant.book("book").append({ data: 3 });
   expect(await collect(tenant.read({ after: records[0].seq }))).toMatchObject([{ data: 2 }, { data: 3 }]);
 });

@@ -12,7 +12,7 @@ import { REPLIES } from "../contract/replies.ts";
 import { FLAG, optional, PAGING, SERVICE_TOKEN_SETTINGS, TEXT } from "../contract/schemas.ts";
 import { audited } from "../log/audit-notes.ts";
 import { inSteps } from "../log/command-steps.ts";
-import { askLog, commandEveryLog, type GatewayLogs } from "../log/logs.ts";
+import { askLog, type GatewayLogs } from "../log/logs.ts";
 import { copyServiceTokens } from "../log/service-token-copies.ts";
 import { adminMay, type CallsOf, route } from "./call.ts";
 import { addTokenAs, infoOf } from "./tokens.ts";
@@ -54,9 +54,11 @@ export const SERVICE_TOKEN_CALLS: CallsOf<"serviceToken"> = {
     params: {},
     needs,
     routes: [route("POST", `${PATH}/resume`, REPLIES.nothing, "Resume the tokens that a restore has suspended")],
-    forAdmin: async ({ logs, rights }) => ({
-      result: await commandEveryLog(logs, { type: "resumeTokens" }, rights.actor),
-    }),
+    async forAdmin({ logs, rights }) {
+      await logs.first.admin("command", audited({ type: "resumeTokens" }, rights.actor));
+      await tellOtherLogs(logs, "repeat this");
+      return { result: {} };
+    },
   },
   "serviceToken.delete": {
     params: { id: TEXT, cascade: optional(FLAG) },

@@ -44,7 +44,8 @@ const QUERIES = {
   /** For the first log, whose service tokens the others copy. */
   async serviceTokens({ vlog }: OpenLog): Promise<ServiceTokens> {
     await serving(vlog, true);
-    return { tokens: vlog.serviceTokens(), changedAt: vlog.logSettings().serviceTokensAt ?? 0, readAt: vlog.position };
+    const { serviceTokensAt: changedAt = 0, tokensSuspendedAt: suspendedAt } = vlog.logSettings();
+    return { tokens: vlog.serviceTokens(), changedAt, suspendedAt, readAt: vlog.position };
   },
   async listServiceTokens({ vlog }: OpenLog): Promise<[row: TokenRow, isSuspended: boolean][]> {
     await serving(vlog, true);

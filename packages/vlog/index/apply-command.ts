@@ -137,7 +137,7 @@ function applyToSystem({ catalog, seq }: FoldContext, command: SystemCommand): E
       return {};
     case "resumeTokens": {
       const created = facts.tokensSuspendedAt !== undefined;
-      facts.tokensSuspendedAt = undefined;
+      [facts.tokensSuspendedAt, facts.serviceTokensAt] = [undefined, seq];
       return { created };
     }
     case "confirmClock":

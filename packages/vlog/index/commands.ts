@@ -18,6 +18,8 @@ import type {
 export interface ServiceTokens {
   tokens: TokenRow[];
   changedAt: number;
+  /** The first log's `tokensSuspendedAt`. A log that was added after the restore must not revive a token either. */
+  suspendedAt?: number | undefined;
   readAt: number;
 }
 

@@ -132,7 +132,11 @@ export class LogIndex {
     this.time = time;
     const { catalog } = this;
     for (const change of changes) {
-      if (change.type === "restore") catalog.facts.tokensSuspendedAt = change.suspendsTokens ? time : undefined;
+      if (change.type === "restore") {
+        catalog.facts.tokensSuspendedAt = change.suspendsTokens ? time : undefined;
+        // The other logs' copies are then out of date.
+        if (this.state.log === 0) catalog.facts.serviceTokensAt = change.seq;
+      }
       if (change.type !== "audit" || change.origin === catalog.facts.auditOrigin) continue;
       catalog.facts.auditOrigin = change.origin;
       recordEvent(catalog, time, catalog.tenant(change.tenant ?? SYSTEM_TENANT), JSON.stringify(change.note));

@@ -106,6 +106,7 @@ export function copyServiceTokens(catalog: Catalog, command: CommandOf<"copyServ
   for (const { id } of catalog.serviceTokens()) catalog.tokens.set(keyOfId(SYSTEM_TENANT) + keyOfName(id), undefined);
   for (const token of tokens) catalog.tokens.set(keyOfId(SYSTEM_TENANT) + keyOfName(token.id), token);
   facts.serviceTokensAt = changedAt;
+  facts.tokensSuspendedAt = command.suspendedAt;
   facts.serviceTokensReadAt = readAt;
   return {};
 }
