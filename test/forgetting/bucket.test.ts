@@ -66,7 +66,7 @@ describe.each(S3_KINDS)("%s", (kind) => {
       await caught;
       await server.kill();
       const again = await restored(location);
-      const kept = (await dataOf(again.tenant("acme").read())).filter((data) => `${data}`.startsWith("kept"));
+      const kept = (await dataOf(again.tenant("acme").read())).filter((data) => String(data).startsWith("kept"));
       expect(kept, `round ${round}`).toEqual(range(round + 1).map((n) => `kept ${n}`));
       await Promise.all([again.close(), server.restart()]);
     }

@@ -110,7 +110,9 @@ test("dead letters go with their records, and groups, processors and queues pass
   await tenant.erase({ tag: "user:dan" });
   const group = consumerGroup(orders, "later");
   for (const run of [group.consume.bind(group), (handler) => processor(orders, "later").run(handler)])
-    expect((await firstValueFrom(run(({ data }) => data).pipe(take(2), toArray()))).sort()).toEqual(["bob", "cat"]);
+    expect(new Set(await firstValueFrom(run(({ data }) => data).pipe(take(2), toArray())))).toEqual(
+      new Set(["bob", "cat"]),
+    );
   expect((await mail.pop()).data).toBe("bob");
   expect(await collect(mail.deadLetters())).toEqual([]);
   await mail.discard();
