@@ -3,6 +3,7 @@ import { invariant } from "../../../primitives/invariant.ts";
 import { idOfKey } from "../store/keys.ts";
 import { firstRow, type IndexStore, type RowWrite } from "../store/store.ts";
 import { BlockWriter, type ChunkView, type PostingChunk, runPrefix } from "./block.ts";
+import { ErasedStretches } from "./erased-stretches.ts";
 import { Memtable, type SparePages } from "./memtable.ts";
 import type { Posting, PostingSource, Search, StreamRange, PostingVisitor } from "./posting.ts";
 import { mergeChunks, Run, type RunInfo } from "./run.ts";
@@ -41,6 +42,7 @@ export class Postings {
   isShared: () => boolean = () => false;
   /** Gives the seqs that a search of the stream past `after` must leave out, if there may be any. */
   erasedSeqs: (stream: string, after: number) => { has(seq: number): boolean } | undefined = () => undefined;
+  private readonly erasedStretches: ErasedStretches = new ErasedStretches((range, visit) => this.scanAll(range, visit));
   /** The memtable that is being flushed. */
   private frozen: Memtable | undefined;
   /** Oldest first. */
@@ -94,11 +96,12 @@ export class Postings {
   }
 
   /** Returns false if the visitor stopped the scan. */
-  scan(range: StreamRange, given: PostingVisitor): boolean {
+  scan(range: StreamRange, visit: PostingVisitor): boolean {
     const erased = this.erasedSeqs(range.stream, range.after);
-    const visit: PostingVisitor = erased
-      ? (seq, size, keyHash, book) => erased.has(seq) || given(seq, size, keyHash, book)
-      : given;
+    return erased ? this.erasedStretches.scan(range, erased, visit) : this.scanAll(range, visit);
+  }
+
+  private scanAll(range: StreamRange, visit: PostingVisitor): boolean {
     const sources: PostingSource[] = [...this.runs, ...(this.frozen ? [this.frozen] : []), this.fresh];
     for (const source of range.backward ? sources.reverse() : sources) {
       if (source.lastSeq > range.after && source.firstSeq < range.before && !source.scan(range, visit)) return false;
