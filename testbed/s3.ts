@@ -73,6 +73,8 @@ async function startSeaweedFs(port: number): Promise<Child> {
 export interface S3Gate {
   /** For a server that is to reach the bucket through the gate. */
   env: Record<string, string>;
+  /** While it is set, the requests whose method and path match are refused. */
+  refuses: RegExp | undefined;
   /**
    * Resolves when requests have come whose methods and paths match these, in turn. The last is never answered. If it
    * `lands`, the bucket has carried it out, and otherwise the bucket never sees it.
@@ -85,6 +87,7 @@ export async function startS3Gate({ port }: S3): Promise<S3Gate> {
   let trap: { patterns: RegExp[]; lands: boolean; spring: () => void } | undefined;
   const gate = createServer((incoming, outgoing) => {
     const { method, url: path, headers } = incoming;
+    if (handle.refuses?.test(`${method} ${path}`)) return void outgoing.writeHead(403).end();
     if (trap?.patterns[0]!.test(`${method} ${path}`)) trap.patterns = trap.patterns.slice(1);
     const caught = trap?.patterns.length === 0 ? trap : undefined;
     if (caught !== undefined) trap = undefined;
@@ -102,8 +105,10 @@ export async function startS3Gate({ port }: S3): Promise<S3Gate> {
   });
   await once(gate.listen(0, "127.0.0.1"), "listening");
   defer(() => gate.close().closeAllConnections());
-  return {
+  const handle: S3Gate = {
+    refuses: undefined,
     env: { AWS_ENDPOINT_URL: `http://127.0.0.1:${(gate.address() as AddressInfo).port}` },
     catch: (patterns, lands) => new Promise((spring) => (trap = { patterns, lands, spring })),
   };
+  return handle;
 }

@@ -26,6 +26,8 @@ export class Archive {
   /** As it is stored. It is replaced and never changed in place. */
   manifest: Manifest;
   version: string | undefined;
+  /** Whether a failure since the last sweep may have left packs that the manifest does not name. */
+  mayHaveStrays: boolean = false;
   private readonly writer: string | undefined;
   /** The packs that are being uploaded, or wait for a commit. */
   private readonly unlisted: Set<string> = new Set();
@@ -83,14 +85,14 @@ export class Archive {
     try {
       await this.bucket.put(name, bytes);
     } catch (error) {
-      this.unlisted.delete(name);
+      this.abandoned([{ name }]);
       throw error;
     }
     return { name, crc32: crc32(bytes), bytes: bytes.length, ranges };
   }
 
-  abandoned(packs: Pack[]): void {
-    for (const { name } of packs) this.unlisted.delete(name);
+  abandoned(packs: Pick<Pack, "name">[]): void {
+    for (const { name } of packs) if (this.unlisted.delete(name)) this.mayHaveStrays = true;
   }
 
   /** Stores a manifest with the logs that `change` gives, and then deletes the packs that this one no longer names. */
@@ -107,7 +109,7 @@ export class Archive {
       for (const name of after) this.unlisted.delete(name);
       return [...before].filter((name) => !after.has(name));
     });
-    for (const name of dropped) await this.bucket.delete(name);
+    await this.delete(dropped);
   }
 
   commitLog(log: number, change: (backup: LogBackup) => LogBackup): Promise<void> {
@@ -128,7 +130,17 @@ export class Archive {
     await this.commit();
     const named = this.packNames();
     const strays = listed.filter((name) => PACK_NAME.test(name) && !named.has(name) && !this.unlisted.has(name));
-    for (const name of strays) await this.bucket.delete(name);
+    this.mayHaveStrays = false;
+    await this.delete(strays);
+  }
+
+  private async delete(names: string[]): Promise<void> {
+    try {
+      for (const name of names) await this.bucket.delete(name);
+    } catch (error) {
+      this.mayHaveStrays = true;
+      throw error;
+    }
   }
 
   private inTurn<Value>(work: () => Promise<Value>): Promise<Value> {

@@ -7,6 +7,7 @@ import type { Bucket } from "../bucket/bucket.ts";
 import type { Logger } from "../log/runtime/driver.ts";
 import type { BatchRange } from "../log/state.ts";
 import { pause, within } from "../primitives/abort.ts";
+import { hasCode } from "../wire/errors.ts";
 import type { BackupStatus } from "../wire/status.ts";
 import { Archive, Overtaken } from "./archive.ts";
 import { type BackupSource, Copy, lookAt, requireOwn, requireSameHistories, type SeenLog } from "./copier.ts";
@@ -141,8 +142,9 @@ export class ContinuousBackup {
       if (error instanceof Overtaken || error instanceof ForeignBackup) this.standBy();
       if (error instanceof DamagedBackup && this.archive !== undefined)
         [this.needsAfresh, this.copy] = [true, undefined];
-      if (this.troubles[loop] !== message)
-        logger.error({ to: bucket.location, reason: message }, "the backup failed, and is tried again");
+      // A cluster's gateway listens before its logs can be read.
+      if (this.names.length === 0 && hasCode(error, "unavailable")) return;
+      if (this.troubles[loop] !== message) logger.error({ to: bucket.location, reason: message }, "the backup failed");
       this.troubles[loop] = message;
     }
   }
@@ -226,10 +228,14 @@ export class ContinuousBackup {
     if (this.needsAfresh) return;
     for (const log of archive.logs.keys()) {
       if (this.isPruneDue(archive, log)) await this.prune(archive, log);
-      if (expiredSpans(archive.logs[log]!, Date.now()) > 0) {
-        // First, since an upload that failed may have left a pack with the same records.
-        await archive.sweep();
+      if (expiredSpans(archive.logs[log]!, Date.now()) > 0)
         await archive.commitLog(log, (backup) => withoutExpired(backup, Date.now()));
+      if (awaitsSweep(archive.logs[log]!) || archive.mayHaveStrays) {
+        await archive.sweep();
+        await archive.commitLog(log, ({ spans, ...backup }) => ({
+          ...backup,
+          spans: spans.with(0, { ...spans[0]!, deletedSince: undefined }),
+        }));
       }
       while (!this.stopping.signal.aborted && (await mergeSome(archive, log)));
     }
@@ -285,6 +291,11 @@ function lacksErasure(log: LogBackup): boolean {
   return stateOf(log).erasure.seq > log.erasedAt;
 }
 
+/** A deletion or an upload that failed may have left a pack with erased records. */
+function awaitsSweep({ spans: [first] }: LogBackup): boolean {
+  return first!.deletedSince !== undefined;
+}
+
 function isUntended(log: LogBackup): boolean {
-  return lacksErasure(log) || expiredSpans(log, Date.now()) > 0;
+  return lacksErasure(log) || awaitsSweep(log) || expiredSpans(log, Date.now()) > 0;
 }

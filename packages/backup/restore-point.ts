@@ -49,6 +49,17 @@ export class BackupReader {
     return states;
   }
 
+  /** The times before and after this one between which some log cannot be restored, if there are any. */
+  gapAt(untilMs: number): [number, number] | undefined {
+    for (const { spans } of this.manifest.logs) {
+      const at = spans.findIndex(({ start }) => start.time > untilMs);
+      if (at < 1) continue;
+      const [{ end }, { start }] = [spans[at - 1]!, spans[at]!];
+      if (end.time < untilMs && start.position > end.position + 1) return [end.time, start.time];
+    }
+    return undefined;
+  }
+
   /** All that a log needs in this state, a pack at a time. */
   valuesAt(log: number, state: LogState): AsyncGenerator<PackValue[], void> {
     const wanted: Wanted = new Map(

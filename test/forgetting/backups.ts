@@ -32,6 +32,6 @@ export async function restored(location: string, ...flags: string[]) {
 export async function objectsWith(location: string, text: string) {
   const [bucket, found] = [await bucketAt(location), [] as string[]];
   for (const name of await bucket.list())
-    if (Buffer.from((await bucket.get(name))!.bytes).includes(text)) found.push(name);
+    if (Buffer.from((await bucket.get(name))?.bytes ?? []).includes(text)) found.push(name);
   return found;
 }

@@ -78,6 +78,26 @@ describe.each(S3_KINDS)("%s", (kind) => {
     expect(await collect((await restored(location)).tenant("acme").read())).toEqual(records);
   });
 
+  test("while the bucket refuses to delete, the backup does not claim the erasure", async () => {
+    const [location, gate] = [s3.newLocation(), await startS3Gate(s3)];
+    const { client } = await serveWithBackup(location, { env: gate.env, eraseWithin: "1s" });
+    const book = await makeBook(client, "acme", "book");
+    await book.append({ data: "SECRET", key: "k" });
+    await backedUp(client);
+    gate.refuses = /^DELETE/;
+    await book.erase({ key: "k" });
+    const erasedAtMs = Date.now();
+    const { erasedUntil } = await until("the deadline to pass", async () => {
+      const { backup } = await client.status();
+      return backup.trouble && Date.parse(backup.restorableFrom) > erasedAtMs && backup;
+    });
+    expect(Date.parse(erasedUntil)).toBeLessThanOrEqual(erasedAtMs);
+    gate.refuses = undefined;
+    await backedUp(client, erasedAtMs);
+    await client.close();
+    expect(await objectsWith(location, "SECRET")).toEqual([]);
+  });
+
   test("`weftlog backup` writes to it, and a restore names an object that is damaged or missing", async () => {
     const [location, server] = [s3.newLocation(), await startServer()];
     await ask(server, "backup", location);
@@ -91,10 +111,11 @@ describe.each(S3_KINDS)("%s", (kind) => {
     await expect(ask(server, "backup", "s3://no-such-bucket/x")).rejects.toThrow(/no-such-bucket\/x.*does not exist/);
   });
 
-  test("another server refuses to start on the same backup", async () => {
+  test("neither `weftlog backup` nor another server writes to a continuous backup", async () => {
     const location = s3.newLocation();
     const { server, client } = await serveWithBackup(location);
     await backedUp(client);
+    await expect(ask(server, "backup", location, "--prune")).rejects.toThrow("only its server writes");
     await server.stop();
     await expect(serveWithBackup(location)).rejects.toThrow(`${location} is a backup of another server`);
   });

@@ -16,6 +16,11 @@ export async function backUp(session: Session, location: string, prune: boolean)
   const bucket = await openBucket(location);
   try {
     const archive = await Archive.open(bucket);
+    if (archive.manifest.writer !== undefined) {
+      throw new CommandFailure(
+        `${printable(location)} is a continuous backup, which only its server writes. Use another folder or prefix.`,
+      );
+    }
     if (!prune) await archive.check().catch(withAdvice);
     const source = sourceOf(session);
     const copy = new Copy(archive, source, prune);
