@@ -10,8 +10,8 @@ import type { VirtualLogs } from "./contract.ts";
 import { listEvents } from "./index/audit.ts";
 import { type BookRow, LOG_READERS } from "./index/catalog.ts";
 import { namesWithAlias } from "./index/directory-commands.ts";
-import { unfinished } from "./index/erasures.ts";
-import { idOfKey, keyOfName, streamKey } from "./index/store/keys.ts";
+import { movingTenants, unerased } from "./index/moves.ts";
+import { keyOfName, streamKey } from "./index/store/keys.ts";
 import { hasDescendants } from "./index/tokens.ts";
 import { countProducers, quotaOf, usageOf } from "./index/usage.ts";
 import { findTenants, readAcross, readChanges } from "./operations/across-tenants.ts";
@@ -112,7 +112,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     logSettings: () => catalog.facts,
     directoryRow: (name) => catalog.directory.get(keyOfName(name)),
     namesWithAlias: (address) => namesWithAlias(catalog, address),
-    unerased: () => unfinished(catalog.facts.erasures),
+    unerased: () => unerased(catalog),
     isSuspended: (token) => catalog.isSuspended(token),
     tenant: (id) => catalog.tenant(id),
     quota: (tenant) => quotaOf(catalog, tenant),
@@ -203,11 +203,7 @@ function contractOf(context: OperationContext, { logName, hasAux, isAlone }: Vir
     get isJanitor() {
       return role.janitor.isChosen;
     },
-    movingTenants() {
-      const ids: number[] = [];
-      catalog.moves.scan("", "", (key) => ids.push(idOfKey(key, 0)) > 0);
-      return ids;
-    },
+    movingTenants: () => movingTenants(catalog),
     tenantOrRemains: (id) => catalog.tenants.of(id),
     copyOut: (tenant, cursor) => copyOut(context, tenant, cursor),
 

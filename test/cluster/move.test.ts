@@ -166,7 +166,7 @@ test.each(["its own handles", "services across tenants"])(
     });
     expect(await dataOf(tenant.book("sums").read())).toEqual(range(count).map((n) => [n, n + 1]));
     expect(await counts.get("n")).toBe(count);
-    await Promise.all([client.close(), mail.close(), app.close()]);
+    await Promise.all([client.close(), mail.close()]);
   },
 );
 
@@ -190,4 +190,17 @@ test("a tenant that is deleted while it moves, or after, leaves both logs", asyn
     undefined,
     500,
   );
+});
+
+test("what is erased just after a move has left the old log too, once status or reclaim says so", async () => {
+  const byStatus = (erasedAtMs) =>
+    cluster.until("the erasure", ({ logs }) => logs.every(({ erasedUntil }) => Date.parse(erasedUntil) > erasedAtMs));
+  const book = await makeBook(clients[0], "leaving", "book");
+  for (const wait of [() => clients[1].reclaim(), byStatus]) {
+    await book.append({ data: "PRIVATE", tags: ["PRIVATE"] });
+    await moveOver(book.tenant);
+    await book.erase({ tag: "PRIVATE" });
+    await wait(Date.now());
+    expect(cluster.members.flatMap(({ data }) => filesWith(data, "PRIVATE"))).toEqual([]);
+  }
 });

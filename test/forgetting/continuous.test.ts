@@ -44,6 +44,31 @@ test("--until undoes a mistaken delete, also once the server has erased it and t
   expect(await collect(latest.tenants())).toMatchObject([{ name: "other" }]);
   expect(await dataOf(latest.tenant("other").read())).toEqual(["later"]);
   await expect(restored(folder, "--until", "1h")).rejects.toThrow(/goes back only to 20/);
+  await expect(restored(folder, "--until", "2999-01-01")).rejects.toThrow("is in the future");
+});
+
+test("a restore says so if the server had reclaimed the time that was asked for before the backup had it", async () => {
+  const folder = scratchDir();
+  const first = await embed({ backupTo: folder });
+  await (await makeBook(first.client, "acme", "book")).append({ data: 1 });
+  await first.client.close();
+  const { client } = await embed({ data: first.data });
+  await client.tenant("acme").book("book").append({ data: 2 });
+  const inGap = await moment();
+  await client.tenant("acme").delete();
+  await client.reclaim();
+  await client.close();
+  await (await embed({ data: first.data, backupTo: folder })).client.close();
+  const data = scratchDir();
+  const { gap } = await ask(NO_SERVER, "restore", folder, "--data", data, "--until", inGap);
+  expect([gap[0] < inGap, inGap < gap[1]]).toEqual([true, true]);
+  expect(await dataOf((await embed({ data })).client.tenant("acme").read())).toEqual([1]);
+});
+
+test("a mistyped URL, or a folder in the data directory, is refused as a place", async () => {
+  const data = scratchDir();
+  await expect(embed({ backupTo: "s3:/typo/x" })).rejects.toThrow("is neither s3://BUCKET/PREFIX nor a folder");
+  await expect(embed({ data, backupTo: join(data, "backup") })).rejects.toThrow("is inside the data directory");
 });
 
 test("small objects are merged, and the backup's size follows the live data", async () => {

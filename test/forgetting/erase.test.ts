@@ -137,6 +137,9 @@ test("with no command, erased and deleted data and names leave every file, the j
   const orders = await makeBook(client, "acme", "orders");
   const book = await makeBook(client, "acme", "SECRET book", { metadata: { note: "SECRET note" } });
   const doomed = await makeBook(client, "doomed", "SECRET too");
+  const empty = await makeBook(client, "acme", "SECRET and empty");
+  await empty.tenant.tokens.delete((await empty.tenant.tokens.create({ books: [empty.name] })).id);
+  await empty.delete();
   const noisy = await makeBook(client, "noisy", "book");
   const ann = { data: "SECRET data", tags: ["SECRET tag", "shared"], headers: { h: "SECRET header" } };
   for (const n of range(10)) {
@@ -165,6 +168,7 @@ test("with no command, erased and deleted data and names leave every file, the j
   const noise = (async () => {
     while (isNoisy) await noisy.append({ data: PAD, key: "k" }).then(() => noisy.erase({ key: "k" }));
   })();
+  await expect(ask(server, "erase", "--tenant", "acme", "--tag", "a", "--tag", "shared")).rejects.toThrow("only once");
   expect(await ask(server, "erase", "--tenant", "acme", "--tag", "SECRET tag")).toEqual({ erased: 12 });
   await orders.erase({ key: "SECRET key" });
   await book.delete();

@@ -91,6 +91,7 @@ test("a frozen tenant loses no write to its export, and its tokens and idempoten
   expect(await ask(to.server, "tenant", "import", file, "--name", "copy")).toMatchObject({ tokens: 0 });
   for (const name of ["copy", "neighbour"])
     await expect((await bookAt(to, name)).get()).rejects.toMatchObject({ code: "forbidden" });
+  expect(await old.erase({ seqs: [keyed.last] })).toEqual({ erased: 1 });
   await ask(from.server, "tenant", "unfreeze", "acme");
   await old.append({ data: "again" });
 });

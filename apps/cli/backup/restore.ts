@@ -43,9 +43,16 @@ export interface RestoreReport {
   time: string;
   logs: { name: string; position: number }[];
   tokensSuspended: boolean;
+  /** Present if the time that was asked for lies between these two, to none of which the backup can go. */
+  gap?: string[] | undefined;
 }
 
 export async function restore(source: string, data: string, options: RestoreOptions = {}): Promise<RestoreReport> {
+  // A wrong time zone could otherwise restore what came after the mistake that is to be undone.
+  if (options.until !== undefined && options.until.getTime() > Date.now())
+    throw new CommandFailure(
+      `--until ${options.until.toISOString()} is in the future. Leave it out for the latest state.`,
+    );
   const bucket = await openBucket(source);
   try {
     const reader = await BackupReader.open(bucket);
@@ -58,7 +65,8 @@ export async function restore(source: string, data: string, options: RestoreOpti
     const timeMs = Math.max(...states.map(({ time }) => time));
     const logs = states.map(({ seq }, log) => ({ name: states[0]!.logs[log]!, position: seq }));
     await restoreInto(data, reader, states, { ...options, timeMs });
-    return { time: new Date(timeMs).toISOString(), logs, tokensSuspended: !options.resumeTokens };
+    const gap = options.until && reader.gapAt(options.until.getTime())?.map((time) => new Date(time).toISOString());
+    return { time: new Date(timeMs).toISOString(), logs, gap, tokensSuspended: !options.resumeTokens };
   } finally {
     bucket.close();
   }

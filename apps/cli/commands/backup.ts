@@ -9,7 +9,7 @@ import { addNatsOptions, checkRoleFlags, nameOption, type RoleFlags } from "../o
 import { UsageError } from "../terminal/failure.ts";
 import { interruptSignal } from "../terminal/interrupt.ts";
 import { printResult } from "../terminal/output.ts";
-import { printable } from "../terminal/printable.ts";
+import { printable, shellWord } from "../terminal/printable.ts";
 
 type NatsFlags = Omit<RoleFlags, "nats" | "detectMs" | "logLevel"> & { nats?: string[]; json?: boolean };
 
@@ -30,10 +30,6 @@ Examples:
 
 With --nats the directory becomes the first storage server of a new cluster. Start the roles
 afterwards, and the cluster makes the other copies.`;
-
-const SUSPENDED = `
-Its tokens are suspended, since some may have been revoked after that. Start the server, revoke
-those again, and run \`weftlog token resume\`.`;
 
 const REBUILD_HELP = `
 Stop every role first. Try each orderer's copy with --dry-run, and use the longest.`;
@@ -85,8 +81,15 @@ async function restore(
     until: flags.until,
     resumeTokens: flags.resumeTokens,
   });
-  const text = `Restored ${through(report.logs)}, as of ${report.time}.${report.tokensSuspended ? SUSPENDED : ""}`;
-  await printResult(flags, report, text);
+  const lines = [`Restored ${through(report.logs)}, as of ${report.time}.`];
+  if (report.gap !== undefined)
+    lines.push(`That is earlier than you asked: the backup has no moment between ${report.gap.join(" and ")}.`);
+  if (report.tokensSuspended) {
+    const resume = `weftlog token resume${target ? "" : ` --data ${shellWord(flags.data)}`}`;
+    lines.push("Its tokens are suspended, since some may have been revoked after that.");
+    lines.push(`Start the server, revoke those again, and run: ${resume}`);
+  }
+  await printResult(flags, report, lines.join("\n"));
 }
 
 async function rebuild(flags: NatsFlags & { dryRun?: boolean }): Promise<void> {

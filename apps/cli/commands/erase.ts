@@ -1,4 +1,4 @@
-import { type Command, Option } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import type { Client } from "../../../packages/sdk/index.ts";
 import { commaList, integer } from "../options/arguments.ts";
 import { clientCommand, type ClientFlags, connected } from "../options/client-command.ts";
@@ -28,13 +28,19 @@ export function addErase(program: Command): void {
   confirming<Options>(clientCommand(program, "erase", "erase records by tag, key or seq"), (_, { tenant, book }) => {
     return `Erase these records from ${book === undefined ? "every book" : `book ${quoted(book)}`} of tenant ${quoted(tenant)}?`;
   })
-    .requiredOption("--tenant <name>", "the tenant")
-    .option("--book <name>", "only in this book (default: in all)")
-    .addOption(new Option("--tag <tag>", "the records with this tag").conflicts(["key", "seq"]))
-    .addOption(new Option("--key <key>", "the records with this key").conflicts("seq"))
+    .requiredOption("--tenant <name>", "the tenant", once)
+    .option("--book <name>", "only in this book (default: in all)", once)
+    .addOption(new Option("--tag <tag>", "the records with this tag").argParser(once).conflicts(["key", "seq"]))
+    .addOption(new Option("--key <key>", "the records with this key").argParser(once).conflicts("seq"))
     .option("--seq <seqs>", "these records of the book, with commas", seqs)
     .addHelpText("after", HELP)
     .action(connected(erase));
+}
+
+/** The last of several would win, and the others would seem to be erased too. */
+function once(text: string, earlier: string | undefined): string {
+  if (earlier !== undefined) throw new InvalidArgumentError("It can be given only once. Run the command for each.");
+  return text;
 }
 
 async function erase(client: Client, { tenant: name, book, tag, key, seq: seqs }: Options): Promise<CommandOutput> {

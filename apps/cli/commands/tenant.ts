@@ -79,6 +79,8 @@ function list(client: Client, options: Options): Promise<void> {
   return printList(options, "tenants", client.tenants({ prefix, after, limit }), {
     NAME: (tenant) => tenant.name,
     LOG: (tenant) => tenant.log,
+    STATE: ({ frozen, importing, movingTo }) =>
+      (frozen && "frozen") || (importing && "importing") || (movingTo && `moving to ${movingTo}`),
     CREATED: (tenant) => tenant.createdAt,
   });
 }

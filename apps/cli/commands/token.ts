@@ -126,5 +126,5 @@ async function remove(client: Client, id: string, options: Options): Promise<Com
 
 async function resume(client: Client): Promise<CommandOutput> {
   await client.tokens.resume();
-  return { value: { resumed: true }, text: "No token is suspended now." };
+  return { value: { resumed: true }, text: "Resumed. The tokens that came from the backup work now." };
 }

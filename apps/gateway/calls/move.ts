@@ -30,7 +30,7 @@ async function move(gateway: GatewayContext, { tenant, log }: Params<"tenant.mov
   }
   for (; !signal?.aborted; await sleep(POLL_MS)) {
     const answer = await look();
-    const { log: now, movingTo, moveFailure = "another move took its place" } = answer.result;
+    const { log: now, movingTo, moveFailure = "the move was cancelled, or given another log" } = answer.result;
     if (movingTo === log) continue;
     if (now === log) return { ...answer };
     throw new WeftlogError("condition_failed", `the tenant stays on log ${JSON.stringify(now)}: ${moveFailure}`);

@@ -20,8 +20,19 @@ export async function reclaim(
   signal?: AbortSignal,
 ): Promise<Result<"cluster.reclaim">> {
   await logs.refresh();
+  await Promise.all([...logs.names.keys()].map((log) => awaitMoves(logs, log, signal)));
   const absent = await Promise.all([...logs.names.keys()].map((log) => reclaimLog(logs, log, actor, signal)));
   return { absent: [...new Set(absent.flat())] };
+}
+
+/** A tenant that moves is in two logs, and what was erased in one leaves the other only at the end of the move. */
+async function awaitMoves(logs: GatewayLogs, log: number, signal: AbortSignal | undefined): Promise<void> {
+  const awaited = new Set(await askLog(logs, log, "movingTenants"));
+  for (let isWaiting = awaited.size > 0; isWaiting;) {
+    if (signal?.aborted) throw WeftlogError.from(ABANDONED);
+    await sleep(POLL_MS);
+    isWaiting = (await askLog(logs, log, "movingTenants")).some((id) => awaited.has(id));
+  }
 }
 
 async function reclaimLog(

@@ -56,6 +56,10 @@ const QUERIES = {
     await serving(vlog, true);
     return vlog.token(SYSTEM_TENANT, id) !== undefined || vlog.hasDescendants(SYSTEM_TENANT, id);
   },
+  async movingTenants({ vlog }: OpenLog): Promise<number[]> {
+    await serving(vlog, true);
+    return vlog.movingTenants();
+  },
   /** Each log has a copy, since verdicts depend on it. */
   async defaultQuota({ vlog }: OpenLog): Promise<Quota> {
     await serving(vlog, true);

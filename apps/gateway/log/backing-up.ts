@@ -1,5 +1,7 @@
 /** Starts a gateway's continuous backup, which reads the logs as an admin's `weftlog backup` would. */
+import { resolve, sep } from "node:path";
 import { ContinuousBackup, type ContinuousSource } from "../../../packages/backup/continuous.ts";
+import { FolderBucket } from "../../../packages/bucket/folder.ts";
 import { openBucket } from "../../../packages/bucket/open.ts";
 import type { Logger } from "../../../packages/log/runtime/driver.ts";
 import type { Lifetime } from "../../../packages/log/runtime/lifetime.ts";
@@ -27,6 +29,11 @@ export async function startBackup(
   const { backupTo, eraseWithinMs = DEFAULT_ERASE_WITHIN_MS, logger, metrics } = options;
   if (backupTo === undefined) return undefined;
   const bucket = await openBucket(backupTo);
+  if (
+    bucket instanceof FolderBucket &&
+    `${resolve(backupTo)}${sep}`.startsWith(`${resolve(life.directory.path)}${sep}`)
+  )
+    throw new Error(`${backupTo} is inside the data directory, and would be lost with it. Back up to another place.`);
   const backup = new ContinuousBackup({
     bucket,
     source: sourceOf(logs),

@@ -50,7 +50,15 @@ const SYSTEM_TYPES = [
 type SystemCommand = CommandOf<(typeof SYSTEM_TYPES)[number]>;
 
 /** The commands that a frozen tenant still takes. */
-const WHILE_FROZEN: Command["type"][] = ["freeze", "closeTenant", "revokeToken", "revokeDescendants", "askMove"];
+const WHILE_FROZEN: Command["type"][] = [
+  "freeze",
+  "closeTenant",
+  "eraseRecords",
+  "forgetTag",
+  "revokeToken",
+  "revokeDescendants",
+  "askMove",
+];
 
 const MALFORMED: Effect = { problem: { code: "invalid", message: "the command is malformed" } };
 

@@ -91,12 +91,13 @@ export function withoutDeletedNames(catalog: Catalog, row: AuditRow): AuditRow {
   const isLiving = catalog.tenant(id) !== undefined;
   const note = JSON.parse(row.note) as AuditNote;
   if (/^(book|group)\./.test(note.action) && !(isLiving && catalog.book(id, note.target))) note.target = ERASED;
-  // A token may name a book that is yet to be made.
-  const erase = (name: string): string =>
-    isLiving && !catalog.deletedBooks.get(keyOfId(id) + hashOfName(name)) ? name : ERASED;
+  const isDeleted = (name: string): boolean => !isLiving || !!catalog.deletedBooks.get(keyOfId(id) + hashOfName(name));
+  // A book that had no records leaves no trace. A token that exists may also name one that is yet to be made.
+  const mayBeDeleted = (name: string): boolean => !catalog.book(id, name) && !catalog.token(id, note.target);
   const limits = (note.details ?? {}) as { books?: string[]; bookPrefix?: string };
-  if (Array.isArray(limits.books)) limits.books = limits.books.map(erase);
-  if (limits.bookPrefix !== undefined) limits.bookPrefix = erase(limits.bookPrefix);
+  if (Array.isArray(limits.books))
+    limits.books = limits.books.map((name) => (isDeleted(name) || mayBeDeleted(name) ? ERASED : name));
+  if (limits.bookPrefix !== undefined && isDeleted(limits.bookPrefix)) limits.bookPrefix = ERASED;
   const text = JSON.stringify(note);
   return text === row.note ? row : { ...row, note: text };
 }

@@ -25,7 +25,11 @@ export function editTenant(context: FoldContext, fields: Partial<TenantRow>): Te
 export function noteDeath(context: FoldContext, how: "trimmed" | "deleted"): void {
   const { catalog, tenant, seq, time } = context;
   catalog.facts.diedAt = seq;
-  catalog.facts.erasures.waiting[`${how}Since`] ??= time;
+  const { move, copyingSince, importedAt } = catalog.tenants.of(tenant) ?? {};
+  // Either side of a move may hold what the other has erased since the move began.
+  const since = (move?.phase === "moved" ? move.since : importedAt === undefined ? copyingSince : undefined) ?? time;
+  const { waiting } = catalog.facts.erasures;
+  waiting[`${how}Since`] = Math.min(waiting[`${how}Since`] ?? since, since);
   catalog.deaths.set(keyOfId(tenant), { seq });
   editTenant(context, { diedAt: seq, ...(how === "deleted" && { erasedAt: seq }) });
 }
@@ -34,8 +38,8 @@ export function noteDeath(context: FoldContext, how: "trimmed" | "deleted"): voi
 export function removeTenant(context: FoldContext): void {
   const { catalog, tenant } = context;
   const { storedBytes } = usageOf(catalog, tenant);
-  const { move, isCopy, importedAt } = catalog.tenants.of(tenant) ?? {};
-  putTenant(context, { ...newTenant(context, "", {}), move, isCopy, importedAt, deleted: true });
+  const { move, isCopy, copyingSince, importedAt } = catalog.tenants.of(tenant) ?? {};
+  putTenant(context, { ...newTenant(context, "", {}), move, isCopy, copyingSince, importedAt, deleted: true });
   noteDeath(context, "deleted");
   addUsage(catalog, tenant, { storedBytes: -storedBytes });
   addDeadBytes(catalog, storedBytes);

@@ -40,6 +40,8 @@ export interface Move {
   phase: "copying" | "held" | "moved";
   /** The seq of the last change to this move. */
   at: number;
+  /** The log time at which it was asked for. What is erased after that may be in both logs. */
+  since: number;
 }
 
 export interface TenantRow {
@@ -68,6 +70,8 @@ export interface TenantRow {
   moveFailure?: string | undefined;
   /** Whether it was made as the copy of a tenant of another log. It serves once its import has ended. */
   isCopy?: boolean | undefined;
+  /** The log time at which that copy was begun. */
+  copyingSince?: number | undefined;
   /** Its records up to this seq were imported from another log: see `imported-seqs.ts`. */
   importedThrough?: number | undefined;
   /** Set during an import: the original seq of the last record imported so far. */

@@ -49,7 +49,7 @@ export function deletedSince({ asked }: Erasures, after: number): number | undef
   return earliestOf(asked.filter(({ seq }) => seq > after)).deletedSince;
 }
 
-function earliestOf(all: Waiting[]): Waiting {
+export function earliestOf(all: Waiting[]): Waiting {
   const earliest = (field: keyof Waiting): number | undefined => {
     const times = all.flatMap((each) => each[field] ?? []);
     return times.length === 0 ? undefined : Math.min(...times);

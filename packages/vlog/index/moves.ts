@@ -8,12 +8,13 @@
  */
 import type { Problem } from "../../wire/errors.ts";
 import { editTenant, newTenant, putTenant, removeTenant } from "./catalog-edits.ts";
-import type { TenantRow } from "./catalog.ts";
+import type { Catalog, TenantRow } from "./catalog.ts";
 import type { CommandOf, Effect } from "./commands.ts";
 import { reviewTenant } from "./deadlines.ts";
+import { earliestOf, unfinished, type Waiting } from "./erasures.ts";
 import type { FoldContext } from "./fold-context.ts";
 import { BEING_IMPORTED, noSuchTenant } from "./refusals.ts";
-import { keyOfId } from "./store/keys.ts";
+import { idOfKey, keyOfId } from "./store/keys.ts";
 
 const OVERTAKEN: Problem = { code: "condition_failed", message: "the move has changed meanwhile" };
 
@@ -22,7 +23,8 @@ export function askMove(context: FoldContext, tenant: TenantRow, { to }: Command
   if (tenant.importingAt !== undefined) return { problem: BEING_IMPORTED };
   if (tenant.move?.to.log === to.log) return { created: false };
   context.catalog.moves.set(keyOfId(tenant.id), {});
-  const move = { to, copy: tenant.move?.copy, phase: "copying", at: context.seq } as const;
+  const { copy, since = context.time } = tenant.move ?? {};
+  const move = { to, copy, phase: "copying", at: context.seq, since } as const;
   return { tenant: editTenant(context, { move, moveFailure: undefined }) };
 }
 
@@ -51,6 +53,7 @@ export function beginCopy(context: FoldContext, { name, through }: CommandOf<"be
   const row = context.catalog.tenants.of(context.tenant) ?? {
     ...newTenant(context, name, {}),
     isCopy: true,
+    copyingSince: context.time,
     importingAt: 0,
   };
   if (!row.isCopy || row.importingAt === undefined || through >= context.seq) return { problem: OVERTAKEN };
@@ -64,4 +67,20 @@ export function dropCopy(context: FoldContext): Effect {
   if (row?.importedAt !== undefined) return { wasOpened: true };
   if (!row?.deleted) removeTenant(context);
   return { wasOpened: false };
+}
+
+export function movingTenants(catalog: Catalog): number[] {
+  const ids: number[] = [];
+  catalog.moves.scan("", "", (key) => ids.push(idOfKey(key, 0)) > 0);
+  return ids;
+}
+
+/** An erase reaches only the log that serves its tenant. The other log's copy goes at the end of the move. */
+export function movesUnderWay(catalog: Catalog): Waiting[] {
+  return movingTenants(catalog).map((id) => ({ deletedSince: catalog.tenants.of(id)!.move!.since }));
+}
+
+/** What may still be on some disk. */
+export function unerased(catalog: Catalog): Waiting {
+  return earliestOf([unfinished(catalog.facts.erasures), ...movesUnderWay(catalog)]);
 }

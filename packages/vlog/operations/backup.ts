@@ -5,7 +5,8 @@ import type { Trimmed } from "../../log/ports.ts";
 import type { BatchRange } from "../../log/state.ts";
 import { WeftlogError } from "../../wire/errors.ts";
 import { fetchProblem } from "../cache/body-cache.ts";
-import { deletedSince } from "../index/erasures.ts";
+import { deletedSince, earliestOf } from "../index/erasures.ts";
+import { movesUnderWay } from "../index/moves.ts";
 import type { OperationContext } from "./context.ts";
 
 const PAGE_BYTES = 1024 * 1024;
@@ -23,7 +24,8 @@ export interface BackupState {
 
 export function backupState({ role: { state, index } }: OperationContext, erasedAt: number): BackupState {
   const { erasures } = index.catalog.facts;
-  const since = deletedSince(erasures, erasedAt) ?? erasures.waiting.deletedSince;
+  const asked = { deletedSince: deletedSince(erasures, erasedAt) };
+  const { deletedSince: since } = earliestOf([asked, erasures.waiting, ...movesUnderWay(index.catalog)]);
   return {
     state: state.deflate(),
     deathsVersion: index.deathsVersion,

@@ -21,9 +21,9 @@ import type { BackupStatus } from "../../wire/status.ts";
 import { BodyCache } from "../cache/body-cache.ts";
 import { TenantWeights } from "../fairness/tenant-weights.ts";
 import { INDEX_VERSION, LOG_READERS } from "../index/catalog.ts";
-import { unfinished } from "../index/erasures.ts";
 import { type Decision, type FlushLimits, LogIndex } from "../index/log-index.ts";
 import { migrate } from "../index/migration.ts";
+import { unerased } from "../index/moves.ts";
 import { isAway, MOVING } from "../index/refusals.ts";
 import { LAST_BYTE } from "../index/store/keys.ts";
 import type { IndexStore } from "../index/store/store.ts";
@@ -379,9 +379,7 @@ export class GatewayRole implements Role {
     this.isDiskFull = this.options.hasFreeSpace?.() === false;
     const { deathsVersion, erasedAt: erased } = this.index;
     // An index that awaits its migration does not know what waits to be erased.
-    const waiting = this.isMigrated
-      ? unfinished(this.index.catalog.facts.erasures)
-      : { deletedSince: 0, trimmedSince: 0 };
+    const waiting = this.isMigrated ? unerased(this.index.catalog) : { deletedSince: 0, trimmedSince: 0 };
     const health = {
       isLeaving,
       isServing: this.whyNotServing() === undefined,
