@@ -6,7 +6,11 @@ import type { LogState } from "./state.ts";
 import type { Timing } from "./timing.ts";
 
 /** `corrupt`: no holder has a good copy. `unavailable`: some did not answer in time. `dropped`: the segment is gone. */
-export type Fetched = { items: Uint8Array[]; reclaimedAt: number } | "corrupt" | "unavailable" | "dropped";
+export type Fetched =
+  | { items: Uint8Array[]; reclaimedAt: number; erased?: number | undefined }
+  | "corrupt"
+  | "unavailable"
+  | "dropped";
 
 interface Fetch {
   segment: number;
@@ -57,12 +61,12 @@ export class Fetcher {
     this.fetches.add({ segment, wanted, done, startedMs, tries: 0, asked: undefined, lacking: new Set() }, Infinity);
   }
 
-  receive({ id, from, position, reclaimedAt, items }: MessageOf<"fetched">): void {
+  receive({ id, from, position, reclaimedAt, erased, items }: MessageOf<"fetched">): void {
     const fetch = this.fetches.get(id);
     if (fetch === undefined) return;
     this.missedMs.delete(from);
     const sound = verify(fetch, items, this.open);
-    if (sound !== undefined) return this.fetches.take(id)?.done({ items: sound, reclaimedAt });
+    if (sound !== undefined) return this.fetches.take(id)?.done({ items: sound, reclaimedAt, erased });
     if (from === fetch.asked) fetch.asked = undefined;
     // A holder that is further along the metalog may have handed the segment over to a server that we do not know of
     // yet, so its empty answer does not count towards `corrupt`.

@@ -165,8 +165,16 @@ export type Message =
   /** From the leader to storage, which need not hear of each cut at once. */
   | { type: "entries"; entries: PlacedEntry[] }
   | { type: "fetch"; from: string; id: number; segment: number; wanted: Wanted }
-  /** `items` is empty if the holder cannot serve the fetch. */
-  | { type: "fetched"; from: string; id: number; position: number; reclaimedAt: number; items: Uint8Array[] }
+  /** `items` is empty if the holder cannot serve the fetch. `erased` is the last erasure that it has finished. */
+  | {
+      type: "fetched";
+      from: string;
+      id: number;
+      position: number;
+      reclaimedAt: number;
+      erased?: number;
+      items: Uint8Array[];
+    }
   /** Storage asks the janitor what is live in these batches. The janitor's index must have reached `after`. */
   | { type: "live-slots-request"; from: string; id: number; segment: number; numbers: number[]; after: Point }
   /** The janitor's answer, as of the seq `position`. `undefined` for a batch that its index has not reached. */

@@ -96,6 +96,11 @@ export class Copies {
     this.disk.drop(segment, batches);
   }
 
+  /** For an erasure, which would miss the batches that wait in memory. They are sent again, or fetched. */
+  dropEarly(): void {
+    for (const copy of this.copies.values()) for (const number of copy.early.keys()) this.takeEarly(copy, number);
+  }
+
   drop(segment: number): void {
     this.endAt([segment, 0, 0]);
     this.copies.delete(segment);

@@ -11,6 +11,8 @@ interface RepairOptions extends StorageContext {
   /** The limit on copying sealed segments while the log takes appends. There is none on an idle log. */
   bytesPerSecond: number;
   shouldHold: (segment: Segment | undefined) => segment is Segment;
+  /** Called before fetched batches are written, with the last erasure that their source had finished. */
+  willCopy: (erased: number) => void;
 }
 
 /** Fetches from other holders the ordered batches that this server should have, and that are missing or damaged. */
@@ -71,6 +73,7 @@ export class Repair {
     fetcher.fetch(segment, { kind: "batches", from: number, to: number + 1 }, (result) => {
       this.replacing.delete(key);
       if (typeof result === "string" || !shouldHold(state.segments.get(segment))) return;
+      this.options.willCopy(result.erased ?? 0);
       disk.put(segment, number, result.items[0]!);
       host.note("info", "damaged batch replaced", { segment, batch: number });
     });
@@ -116,6 +119,7 @@ export class Repair {
     this.pulling.add(id);
     fetcher.fetch(id, { kind: "batches", from, to: segment.batches }, (result) => {
       if (typeof result !== "string") {
+        this.options.willCopy(result.erased ?? 0);
         this.take(id, result.items);
       } else {
         this.backOffUntilMs.set(id, host.monotonicMs() + 5 * timing.retryMs);

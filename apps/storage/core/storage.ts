@@ -66,7 +66,10 @@ export class Storage implements Role {
     // A crash may have interrupted the drop of a copy. What is left of that copy has gaps, and must not count.
     this.dropUnheld();
     const { state, copies } = this;
-    const leapt = (): void => void (this.needsReconciling = true);
+    const leapt = (): void => {
+      this.needsReconciling = true;
+      copies.dropEarly();
+    };
     this.follower = new Follower({
       host,
       metalog,
@@ -79,7 +82,8 @@ export class Storage implements Role {
     const context = { host, disk, state, timing, copies };
     const bytesPerSecond = options.repairBytesPerSecond ?? DEFAULT_REPAIR_BYTES_PER_SECOND;
     const shouldHold = this.shouldHold.bind(this);
-    const repair = (this.repair = new Repair({ ...context, fetcher, bytesPerSecond, shouldHold }));
+    const willCopy = (erased: number): void => this.compactor.willCopy(erased);
+    const repair = (this.repair = new Repair({ ...context, fetcher, bytesPerSecond, shouldHold, willCopy }));
     const tasks = (this.tasks = new Tasks(host));
     const reclaim = (this.reclaim = new Reclaim({ ...context, id: options.id, repair }));
     this.compactor = new FileCompactor({
@@ -176,12 +180,14 @@ export class Storage implements Role {
     this.readBytes += readBytes;
     if (lacking !== undefined && lacking < this.copies.progress(segment)[1])
       this.repair.replaceDamaged({ segment, number: lacking });
-    host.send(from, { type: "fetched", from: this.options.id, id, position: this.state.position, reclaimedAt, items });
+    const [{ position }, erased] = [this.state, this.compactor.finishedErasure];
+    host.send(from, { type: "fetched", from: this.options.id, id, position, reclaimedAt, erased, items });
   }
 
   private applied(entry: Entry | undefined): void {
     for (const change of entry?.changes ?? []) {
       if ("segment" in change || change.type === "restore") this.needsReconciling = true;
+      if (change.type === "erase") this.copies.dropEarly();
       if (change.type === "seal") this.refused.delete(change.segment);
       if (change.type === "lead") [this.heartbeatAtMs, this.tree] = [-Infinity, undefined];
       if (change.type === "open" && this.shouldHold(this.state.segments.get(this.state.nextSegment - 1))) {

@@ -64,6 +64,8 @@ export class FileCompactor {
   finishedErasure: number;
   private readonly options: CompactorOptions;
   private readonly checks: Map<number, FileCheck> = new Map();
+  /** The running erasure, and the first file that it has yet to go through. */
+  private erasing: { seq: number; fromFile: number } | undefined;
 
   constructor(options: CompactorOptions) {
     this.options = options;
@@ -78,6 +80,17 @@ export class FileCompactor {
   /** Changes when files should be checked again: more has died, a file is damaged, or the disk has filled up. */
   private version(): number {
     return 2 * (this.options.version() + this.options.disk.damages) + Number(this.isUrgent);
+  }
+
+  /** Call this before writing batches from a server that has finished only this erasure. They may undo later ones. */
+  willCopy(erased: number): void {
+    const {
+      erasing,
+      options: { disk },
+    } = this;
+    if (erasing !== undefined && erased < erasing.seq)
+      erasing.fromFile = Math.min(erasing.fromFile, disk.files().at(-1) ?? 0);
+    if (erased < this.finishedErasure) this.noteFinished(erased);
   }
 
   /** Runs for ever. */
@@ -95,18 +108,30 @@ export class FileCompactor {
 
   private *erase(erasure: number): Task {
     const { disk } = this.options;
-    yield* this.flush();
-    for (const id of disk.files()) {
-      const file = disk.describe(id);
-      const found = yield* this.measure(file, true);
-      if (found === undefined) return;
-      const isWorthIt = found.erases || found.deadShare >= DEAD_SHARE;
-      if (isWorthIt && !(this.hasSpaceFor(found) && (yield* this.compact(file)))) return;
+    const erasing = (this.erasing = { seq: erasure, fromFile: 0 });
+    while (erasing.fromFile < Infinity) {
+      const { fromFile } = erasing;
+      erasing.fromFile = Infinity;
+      yield* this.flush();
+      for (const id of disk.files()) if (id >= fromFile && !(yield* this.eraseIn(disk.describe(id)))) return;
+      disk.removeJournal();
+      yield* wait((done) => disk.whenDurable(done));
     }
-    disk.removeJournal();
-    disk.putNote("erased", Buffer.from(String(erasure)));
-    yield* wait((done) => disk.whenDurable(done));
+    this.noteFinished(erasure);
+  }
+
+  /** Returns false if that is not possible now. */
+  private *eraseIn(file: DiskFile): Task<boolean> {
+    const found = yield* this.measure(file, true);
+    if (found === undefined) return false;
+    const isWorthIt = found.erases || found.deadShare >= DEAD_SHARE;
+    return !isWorthIt || (this.hasSpaceFor(found) && (yield* this.compact(file)));
+  }
+
+  /** A crash may lose the note, and all later writes with it. The note before it is then still true of the disk. */
+  private noteFinished(erasure: number): void {
     this.finishedErasure = erasure;
+    this.options.disk.putNote("erased", Buffer.from(String(erasure)));
   }
 
   private isDue(id: number): boolean {
