@@ -124,7 +124,8 @@ export class FileCompactor {
   private *eraseIn(file: DiskFile): Task<boolean> {
     const found = yield* this.measure(file, true);
     if (found === undefined) return false;
-    const isWorthIt = found.erases || found.deadShare >= DEAD_SHARE;
+    // Values that were dropped while the file was measured were never listed, and are still in its pages.
+    const isWorthIt = found.erases || this.options.disk.describe(file.id).hasRemoved || found.deadShare >= DEAD_SHARE;
     return !isWorthIt || (this.hasSpaceFor(found) && (yield* this.compact(file)));
   }
 
@@ -177,7 +178,7 @@ export class FileCompactor {
   }
 
   private *measure(file: DiskFile, isErasing: boolean): Task<DeadBytes | undefined> {
-    let [held, kept, erases] = [0, 0, file.hasRemoved];
+    let [held, kept, erases] = [0, 0, false];
     for (const values of this.stepsOf(file)) {
       const decisions = yield* this.judge(values[0]!.series, values);
       if (decisions === undefined) return undefined;
