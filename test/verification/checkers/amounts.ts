@@ -1,4 +1,5 @@
 /** What records count for, worked out from what their clients wrote. */
+import { ErasedRecords } from "./erasures.ts";
 import type { History, LogRecord, Span, WrittenRecord } from "./history.ts";
 
 export type StoredRecord = WrittenRecord & Pick<LogRecord, "seq">;
@@ -24,18 +25,22 @@ export function tagsOf(records: WrittenRecord[]): number {
   return new Set(records.flatMap(({ book, tags }) => tags.map((tag) => `${book}#${tag}`))).size;
 }
 
-/** The records that no trim can have removed before the call ended. */
-export function surelyKept({ trims }: History, records: StoredRecord[], { endedMs = Infinity }: Span) {
-  const begun = trims.filter(({ startedMs }) => startedMs <= endedMs);
-  return records.filter(
-    ({ seq, book }) => !begun.some((trim) => trim.book === book && seq <= (trim.floor ?? trim.through)),
-  );
+/** The records that no trim or erasure can have removed before the call ended. */
+export function surelyKept(history: History, records: StoredRecord[], call: Span) {
+  const begun = history.trims.filter(({ startedMs }) => startedMs <= (call.endedMs ?? Infinity));
+  const erased = new ErasedRecords(history);
+  return records
+    .filter(({ seq, book }) => !begun.some((trim) => trim.book === book && seq <= (trim.floor ?? trim.through)))
+    .filter((record) => !erased.maybe(record, call));
 }
 
-/** The records that no trim is known to have removed before the call began. */
-export function maybeKept({ trims }: History, records: StoredRecord[], { startedMs }: Span) {
-  const ended = trims.filter(({ endedMs = Infinity }) => endedMs < startedMs);
-  return records.filter(({ seq, book }) => !ended.some((trim) => trim.book === book && seq <= (trim.floor ?? 0)));
+/** The records that no trim or erasure is known to have removed before the call began. */
+export function maybeKept(history: History, records: StoredRecord[], call: Span) {
+  const ended = history.trims.filter(({ endedMs = Infinity }) => endedMs < call.startedMs);
+  const erased = new ErasedRecords(history);
+  return records
+    .filter(({ seq, book }) => !ended.some((trim) => trim.book === book && seq <= (trim.floor ?? 0)))
+    .filter((record) => !erased.surely(record, call));
 }
 
 export function distinct<Item>(items: Item[], nameOf: (item: Item) => unknown): number {

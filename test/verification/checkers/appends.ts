@@ -1,3 +1,4 @@
+import { ErasedRecords } from "./erasures.ts";
 import type { AppendCall, History, LogRecord, Stream } from "./history.ts";
 import { nameOf, recordsOf, trimmableThrough } from "./streams.ts";
 
@@ -51,13 +52,15 @@ export function* checkConditions(history: History, log: LogRecord[]) {
   const startedMs = new Map(
     history.appends.flatMap((call) => call.records.map(({ value }) => [value, call.startedMs])),
   );
+  const erased = new ErasedRecords(history);
   for (const call of history.appends) {
     const { unless, outcome, endedMs = Infinity } = call;
     const name = call.records[0]!.value;
     const seq = seqs.get(name);
-    if (seq !== undefined) yield* brokenConditions(history, log, call, seq);
+    if (seq !== undefined) yield* brokenConditions(history, log, erased, call, seq);
     const hadRival = (stream: Stream) => {
-      for (const { value } of recordsOf(log, stream)) if (startedMs.get(value)! <= endedMs) return true;
+      for (const record of recordsOf(log, stream))
+        if (startedMs.get(record.value)! <= endedMs && !erased.surely(record, call)) return true;
       return false;
     };
     if (outcome === "condition_failed" && !unless.some(hadRival)) {
@@ -69,12 +72,12 @@ export function* checkConditions(history: History, log: LogRecord[]) {
   }
 }
 
-function* brokenConditions(history: History, log: LogRecord[], call: AppendCall, seq: number) {
+function* brokenConditions(history: History, log: LogRecord[], erased: ErasedRecords, call: AppendCall, seq: number) {
   for (const stream of call.unless) {
     // `after: 0` means "none kept". A call whose outcome is unknown may have been judged at any later time.
     const span = typeof call.outcome === "number" ? call : { startedMs: call.startedMs };
     const after = stream.after || trimmableThrough(history, stream.book, span);
-    const [rival] = recordsOf(log, { ...stream, after }, seq - 1);
+    const rival = [...recordsOf(log, { ...stream, after }, seq - 1)].find((record) => !erased.maybe(record, span));
     if (rival) yield `seq ${seq} was accepted, though seq ${rival.seq} is in ${nameOf(stream)}`;
   }
 }

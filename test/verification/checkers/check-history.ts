@@ -1,4 +1,5 @@
 import { checkConditions, checkLogIsAppended, checkOutcomes, checkProducerOrder } from "./appends.ts";
+import { checkErased } from "./erasures.ts";
 import type { Checker, History, LogRecord } from "./history.ts";
 import { checkLinearizable, checkPages, checkSubscriptions } from "./reads.ts";
 
@@ -9,6 +10,7 @@ const CHECKERS: Record<string, Checker> = {
   conditions: checkConditions,
   pages: checkPages,
   "linearizable reads": checkLinearizable,
+  "erased records": checkErased,
   subscriptions: checkSubscriptions,
 };
 

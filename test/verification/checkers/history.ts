@@ -1,5 +1,5 @@
 /** What the clients of one tenant asked and were told, as plain data. All times are on one clock that never falls. */
-import type { Quota, Usage } from "../../../packages/wire/calls.ts";
+import type { Quota, Selector, Usage } from "../../../packages/wire/calls.ts";
 import type { ErrorCode } from "../../../packages/wire/errors.ts";
 
 export interface WrittenRecord {
@@ -12,7 +12,7 @@ export interface WrittenRecord {
   padding?: number | undefined;
 }
 
-/** The final log is a list of these by rising seq: every accepted record, trimmed ones too. */
+/** The final log is a list of these by rising seq: every accepted record, trimmed and erased ones too. */
 export interface LogRecord extends WrittenRecord {
   seq: number;
 }
@@ -66,12 +66,20 @@ export interface TrimCall extends Span {
   floor?: number | undefined;
 }
 
+export interface ErasureCall extends Span, Selector {
+  /** Absent for the whole tenant. */
+  book?: string | undefined;
+  /** Absent if it failed, in which case it may still have taken effect. */
+  erased?: number | undefined;
+}
+
 export interface History {
   /** In the order of the calls. */
   appends: AppendCall[];
   reads: ReadCall[];
   subscriptions: SubscriptionCall[];
   trims: TrimCall[];
+  erasures?: ErasureCall[];
 }
 
 export interface BookCreation extends Span {

@@ -67,13 +67,19 @@ function* checkStorageQuota(
   }
 }
 
-/** An append in flight may bring back a tag that a trim has just freed for another. */
-function beforeATrimRaces({ appends, trims }: TenantHistory, calls: AppendCall[]) {
+/** An append in flight may bring back a tag that a trim or an erasure has just freed for another. */
+function beforeATrimRaces({ appends, trims, erasures = [] }: TenantHistory, calls: AppendCall[]) {
   const overlap = (a: Span, b: Span) =>
     a.startedMs <= (b.endedMs ?? Infinity) && b.startedMs <= (a.endedMs ?? Infinity);
   // One that failed may land at any time.
-  const racing = trims.find((trim) => trim.floor === undefined || appends.some((call) => overlap(call, trim)));
-  return calls.filter(({ endedMs }) => endedMs! < (racing?.startedMs ?? Infinity));
+  const failed: Span[] = [
+    ...trims.filter(({ floor }) => floor === undefined),
+    ...erasures.filter(({ erased }) => erased === undefined),
+  ];
+  const racing = [...trims, ...erasures].filter(
+    (each) => failed.includes(each) || appends.some((call) => overlap(call, each)),
+  );
+  return calls.filter(({ endedMs }) => racing.every(({ startedMs }) => endedMs! < startedMs));
 }
 
 /** A slow rate can be saved up for a second, and the last frame may overdraw it. A frame's appends end together. */

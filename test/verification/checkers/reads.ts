@@ -1,3 +1,4 @@
+import { ErasedRecords } from "./erasures.ts";
 import type { History, LogRecord, SeenRecord, Span, Stream } from "./history.ts";
 import { countWhile, nameOf, recordsOf, trimmableThrough } from "./streams.ts";
 
@@ -44,7 +45,7 @@ export function* checkSubscriptions(history: History, log: LogRecord[]) {
   }
 }
 
-/** Only a reader who starts from 0 may miss anything, and then only a trimmed start. */
+/** A reader may miss only erased records and, if it starts from 0, a trimmed start. */
 function* differences(
   name: string,
   history: History,
@@ -54,7 +55,10 @@ function* differences(
 ) {
   const trimmable = call.after === 0 ? trimmableThrough(history, call.book, call) : 0;
   const skipped = Math.min(trimmable, (records[0]?.seq ?? Infinity) - 1);
-  const due = [...recordsOf(log, { ...call, after: Math.max(call.after, skipped) }, cursor)];
+  const [erased, seen] = [new ErasedRecords(history), new Set(records.map(({ seq }) => seq))];
+  const due = [...recordsOf(log, { ...call, after: Math.max(call.after, skipped) }, cursor)].filter(
+    (record) => seen.has(record.seq) || !erased.maybe(record, call),
+  );
   const describe = (record: SeenRecord | undefined) => (record ? `${record.value} at seq ${record.seq}` : "nothing");
   for (let index = 0; index < Math.max(due.length, records.length); index++) {
     const [given, wanted] = [describe(records[index]), describe(due[index])];

@@ -45,7 +45,7 @@ export class Replay {
     }
   }
 
-  /** Whether the slot holds a tenant's record that was refused, trimmed or deleted. Chunks of checkpoints are neither way. */
+  /** Whether the slot holds a tenant's record that was refused, trimmed, erased or deleted. Chunks of checkpoints are neither way. */
   isDead(id: BatchId, slot: number) {
     const place = this.index.places.ofBatch(id);
     return place !== undefined && this.ownerOf(place, slot) === undefined;
@@ -82,12 +82,16 @@ export class Replay {
     return this.index.catalog.directory.get(keyOfName(name))!.id;
   }
 
-  /** The tenant's accepted records, also once it is deleted. Their data is a JSON string. */
+  /** The tenant's accepted records, also erased ones, and once it is deleted. Their data is a JSON string. */
   logOf(tenant: number): LogRecord[] {
     const { postings, places, catalog, position } = this.index;
     const range = { after: 0, before: position + 1, backward: false, limit: position };
     const record = new RecordView();
-    return postings.search({ stream: streamKey(tenant, WHOLE_TENANT), ...range }).map(({ seq, book }) => {
+    const { erasedSeqs } = postings;
+    postings.erasedSeqs = () => undefined;
+    const accepted = postings.search({ stream: streamKey(tenant, WHOLE_TENANT), ...range });
+    postings.erasedSeqs = erasedSeqs;
+    return accepted.map(({ seq, book }) => {
       const { segment, number, first, slots } = places.of(seq)!;
       const batch = this.monitor.batch(segment, number);
       const body = trustedBody(batch, decodeHead(batch)!);

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { Outbox } from "../../../packages/sdk/append/core/outbox.ts";
 import { isRetryable } from "../../../packages/sdk/internal/retry.ts";
 import { textOf } from "../../../packages/wire/bytes.ts";
-import type { CallName, Params } from "../../../packages/wire/calls.ts";
+import type { CallName, Params, Selector } from "../../../packages/wire/calls.ts";
 import type { Problem } from "../../../packages/wire/errors.ts";
 import { type Page, PageReader } from "../../../packages/wire/page.ts";
 import type { ReadRequest, Verdict } from "../../../packages/wire/requests.ts";
@@ -10,6 +10,7 @@ import { Random } from "../../../testbed/random.ts";
 import type {
   AppendCall,
   BookCreation,
+  ErasureCall,
   ReadCall,
   SeenRecord,
   Stream,
@@ -169,6 +170,28 @@ export class Client {
     this.connection.send(this.callOf("book.trim", { book, through }), (answer) => {
       call.floor = "code" in answer ? undefined : answer.floor;
       call.endedMs = this.end("trim answered", { floor: call.floor });
+    });
+  }
+
+  /** The checkers know no trim of a tag. To them it is an erasure that may have happened, so a real one must follow. */
+  trimTag(book: string, tag: string, done: () => void) {
+    (this.history.erasures ??= []).push({ book, tag, startedMs: this.begin("trim", { book, tag }) });
+    this.connection.send(this.callOf("book.trim", { book, tag, through: this.position }), () => {
+      this.end("trim answered", {});
+      done();
+    });
+  }
+
+  erase(erasure: Selector & Pick<ErasureCall, "book">, done: (call: ErasureCall) => void) {
+    const { book, ...selector } = erasure;
+    const call: ErasureCall = { ...erasure, startedMs: this.begin("erase", erasure) };
+    (this.history.erasures ??= []).push(call);
+    const request =
+      book === undefined ? this.callOf("tenant.erase", selector) : this.callOf("book.erase", { book, ...selector });
+    this.connection.send(request, (answer) => {
+      call.erased = "code" in answer ? undefined : answer.erased;
+      call.endedMs = this.end("code" in answer ? `erase ${answer.code}` : "erase acknowledged", answer);
+      done(call);
     });
   }
 

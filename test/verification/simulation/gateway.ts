@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import type { AuxStore } from "../../../apps/gateway/auxiliary/store.ts";
 import type { Service } from "../../../apps/gateway/contract/service.ts";
 import { Scheduler } from "../../../apps/gateway/fairness/event-loop-scheduler.ts";
 import type { GatewayLogs } from "../../../apps/gateway/log/logs.ts";
@@ -33,8 +34,10 @@ export interface Gateway {
 export function startGateway(world: World, process: Process, options: GatewayRoleOptions): Gateway {
   const { host, timing, id } = options;
   const scheduler = new Scheduler(true, cpuClock(host, world.plan.taskMs));
-  const aux = () => assert.fail("no auxiliary data is simulated");
-  const running = openVirtualLogs({ ...options, logName: FIRST_LOG_NAME, scheduler, hasAux: aux });
+  const hasAux = () => assert.fail("no auxiliary data is simulated");
+  // An erasure sweeps the store, which is always empty here.
+  const aux = () => ({ sweep: async () => {} }) as Partial<AuxStore> as AuxStore;
+  const running = openVirtualLogs({ ...options, logName: FIRST_LOG_NAME, scheduler, hasAux });
   const role = process.add(running.role);
   const vlog = world.plan.clonesContract ? cloning(running.vlog) : running.vlog;
   const accounts = process.add(new Accounts(host, timing, `${id}.accounts`, vlog));

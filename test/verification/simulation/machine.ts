@@ -25,7 +25,7 @@ export class Machine {
   process: Process | undefined;
   gateway: Gateway | undefined;
   orderer: Orderer | undefined;
-  private store!: MemoryStore;
+  store!: MemoryStore;
   private queues: WriteQueue[] = [];
   private readonly world: World;
   private readonly zone: string | undefined;

@@ -26,6 +26,8 @@ interface Value {
 interface File {
   id: number;
   values: Map<number, Value>;
+  /** As in the free pages of a real file, a value that was replaced or dropped stays until the file goes. */
+  written: Uint8Array[];
   writtenBytes: number;
   hasRemoved: boolean;
 }
@@ -66,6 +68,11 @@ export class MemoryDisk {
   /** Superseded ones too, and those whose bytes linger in the journal. */
   values() {
     return [...this.filed(), ...valuesIn(this.journal.writes())];
+  }
+
+  /** All the bytes that a search of the files would meet. */
+  fileContents() {
+    return [...this.files.flatMap(({ written }) => written), ...this.notes.values()];
   }
 
   /** The real journal, in front of these files. Each has its own queue, so either may be ahead at a crash. */
@@ -145,7 +152,13 @@ export class MemoryDisk {
   }
 
   private roll() {
-    this.files.push({ id: (this.files.at(-1)?.id ?? 0) + 1, values: new Map(), writtenBytes: 0, hasRemoved: false });
+    this.files.push({
+      id: (this.files.at(-1)?.id ?? 0) + 1,
+      values: new Map(),
+      written: [],
+      writtenBytes: 0,
+      hasRemoved: false,
+    });
   }
 
   private writableFile() {
@@ -164,6 +177,7 @@ export class MemoryDisk {
   private put(value: Value) {
     const file = this.writableFile();
     file.values.set(keyOf(value.series, value.number), value);
+    file.written.push(value.bytes);
     file.writtenBytes += value.bytes.length;
     this.watcher?.put(value.series, value.number, value.bytes);
   }

@@ -23,6 +23,11 @@ export class MemoryJournal {
     return [...this.entries.values()].flat();
   }
 
+  /** The file has torn writes too. The entries are added because a sector's stamp may split a text. */
+  contents() {
+    return [this.bytes ?? Buffer.of(), ...this.writes().map(({ value }) => value)];
+  }
+
   open(process: Process, queue: WriteQueue): JournalFile {
     const add = (write: () => void, done: () => void) => queue.add({ write, done: () => process.run(done) });
     return {

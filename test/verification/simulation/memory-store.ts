@@ -7,13 +7,20 @@ import type { WriteQueue } from "./write-queue.ts";
 export class MemoryStore {
   private values = new Map<string, Uint8Array>();
   private keys: string[] = [];
+  /** As in the free pages of a real store, a row that was replaced or removed stays until a rewrite. */
+  private freed: [string, Uint8Array][] = [];
+
+  /** All the bytes that a search of its file would meet. */
+  contents() {
+    return [...this.values, ...this.freed].flatMap(([key, value]) => [Buffer.from(key, "latin1"), value]);
+  }
 
   open(process: Process, queue: WriteQueue): IndexStore {
     return {
       get: (key) => this.values.get(key),
       scan: (from, to, visit) => this.scan(from, to, visit),
       write: (writes, done) => queue.add({ write: () => this.write(writes), done: () => process.run(done) }),
-      rewrite: (done) => queue.add({ done: () => process.run(done) }),
+      rewrite: (done) => queue.add({ write: () => (this.freed = []), done: () => process.run(done) }),
       snapshot: () => ({ ...this.copy().open(process, queue), close: () => {} }),
     };
   }
@@ -37,6 +44,7 @@ export class MemoryStore {
   private write(writes: RowWrite[]) {
     for (const [key, value] of writes) {
       const index = countWhile(this.keys, (other) => other < key);
+      if (this.values.has(key)) this.freed.push([key, this.values.get(key)!]);
       if (value === undefined) {
         if (this.values.delete(key)) this.keys.splice(index, 1);
       } else {

@@ -30,7 +30,7 @@ export interface Plan {
   zones: number;
   settings: OrdererSettings;
   timing: Timing;
-  gateway: Pick<GatewayRoleOptions, "cacheBytes" | "flushLimits" | "segmentLimits" | "checkpointLimits">;
+  gateway: Pick<GatewayRoleOptions, "cacheBytes" | "flushLimits" | "segmentLimits" | "checkpointLimits" | "erasure">;
   /** The size at which a disk starts a new file. */
   fileBytes: number;
   repairBytesPerSecond: number | undefined;

@@ -49,6 +49,8 @@ export const RARE_PATHS = [
   "entry: drain",
   "entry: drop",
   "entry: forget",
+  "erase outcome_unknown",
+  "erased texts are gone",
   "erasure is verified",
   "read trimmed",
   "storage is lost for good",

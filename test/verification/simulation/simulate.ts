@@ -1,5 +1,7 @@
 import { setImmediate } from "node:timers/promises";
+import { erasurePolicy } from "../../../packages/vlog/janitor/deadline.ts";
 import { Random } from "../../../testbed/random.ts";
+import { ErasureWorkload } from "./erasure-workload.ts";
 import { CLUSTER_FAULTS, PROCESS_FAULTS, type FaultTargets } from "./faults.ts";
 import { drawPlan } from "./plan.ts";
 import { drawTenantMix, TenantSet } from "./tenant-set.ts";
@@ -11,6 +13,8 @@ import { World } from "./world.ts";
 
 /** A flood is so short that faults must be aimed at it. */
 const FLOOD_LASTS_MS = 15;
+/** The share of seeds that erase under a short deadline. Nobody calls `reclaim` in those. */
+const ERASING_SHARE = 0.2;
 
 export interface Outcome {
   seed: number;
@@ -30,7 +34,11 @@ export interface SimulateOptions {
 export async function simulate(seed: number, { print, oneTenant = false }: SimulateOptions = {}): Promise<Outcome> {
   const random = new Random(seed);
   const mix = drawTenantMix(random);
-  const world = new World(drawPlan(random, mix), random, print);
+  const plan = drawPlan(random, mix);
+  // From a stream of its own, so that a change here leaves the other seeds' runs as they are.
+  const erasing = new Random(~seed);
+  if (erasing.chance(ERASING_SHARE)) plan.gateway.erasure = erasurePolicy(erasing.pick([20, 200, 1000]));
+  const world = new World(plan, random, print);
   world.trace.event("world", world.plan.isAlone ? "embedded run" : "cluster run", world.plan);
   const tenantSet = new TenantSet(world, oneTenant ? { ...mix, active: 1, idle: 0 } : mix);
   let failure: string | undefined;
@@ -53,18 +61,23 @@ async function run(world: World, tenantSet: TenantSet) {
   await tenantSet.open();
   const durationMs = random.pick([400, 800, 1200, 2000]);
   startWork(world, tenantSet, durationMs);
+  const erasures = world.plan.gateway.erasure && new ErasureWorkload(world, tenantSet, durationMs);
   const { flood } = tenantSet.mix;
   const floodMs = flood && random.between(FLOOD_LASTS_MS, durationMs / 2);
   if (flood) world.clock.after(floodMs!, () => startFlood(world, tenantSet, flood));
   await runUnderFaults(targets, durationMs, floodMs);
+  // An erasure takes a second or so, and would mostly reach storage only after the faults.
+  if (erasures) await runUnderFaults(targets, 1200);
   // Time for the automatic policy to see that the load has gone.
   await world.clock.runFor(2 * (world.plan.settings.auto?.sustainMs ?? 0));
-  await settleAndVerify(world, tenantSet.tenants, random.chance(0.2));
+  await erasures?.settle();
+  await settleAndVerify(world, tenantSet.tenants, !erasures && random.chance(0.2));
 }
 
 function startWork(world: World, tenantSet: TenantSet, durationMs: number) {
   const { random, clock } = world;
   const weights = weigh(OPERATIONS, (operation) => random.pick(operation.weights));
+  if (world.plan.gateway.erasure) weights.reclaim = 0;
   for (let left = random.pick([15, 30, 60]); left > 0; left--) {
     const operation = OPERATIONS[random.weighted(weights)!]!;
     clock.after(random.between(0, durationMs), () => operation.start(tenantSet.pickClient(), random, tenantSet));

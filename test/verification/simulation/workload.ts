@@ -7,7 +7,7 @@ import { type Flood, type TenantSet, WEIGHTS } from "./tenant-set.ts";
 import { BOOKS } from "./tenant.ts";
 import type { World } from "./world.ts";
 
-const TAGS = ["red", "blue"];
+export const TAGS = ["red", "blue"];
 /** How many small appends other clients make during a flood. */
 const NEIGHBOURS_APPENDS = 4;
 
@@ -66,7 +66,7 @@ export const OPERATIONS: Record<string, Operation> = {
     },
   },
   subscribe: { weights: [0, 0.5], start: (client, random) => client.subscribe(drawStream(client, random)) },
-  erase: {
+  reclaim: {
     weights: [0, 0, 0.5],
     start: ({ connection }) => connection.send(callOf(ADMIN_TOKEN, "cluster.reclaim", {}), () => {}),
   },
@@ -109,7 +109,7 @@ export function startFlood({ clock, random }: World, tenantSet: TenantSet, { app
   }
 }
 
-function drawRecords(random: Random) {
+export function drawRecords(random: Random) {
   return Array.from({ length: random.pick([1, 1, 1, 2, 3]) }, () => ({
     book: random.pick(BOOKS),
     key: `k${random.integer(0, 3)}`,
@@ -117,7 +117,7 @@ function drawRecords(random: Random) {
   }));
 }
 
-function drawStream({ position }: Client, random: Random): Stream {
+export function drawStream({ position }: Client, random: Random): Stream {
   const after = random.pick([0, position, position, random.integer(0, position)]);
   return { book: random.pick(BOOKS), tag: random.pick([undefined, ...TAGS]), after };
 }
