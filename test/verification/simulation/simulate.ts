@@ -37,7 +37,8 @@ export async function simulate(seed: number, { print, oneTenant = false }: Simul
   const plan = drawPlan(random, mix);
   // From a stream of its own, so that a change here leaves the other seeds' runs as they are.
   const erasing = new Random(~seed);
-  if (erasing.chance(ERASING_SHARE)) plan.gateway.erasure = erasurePolicy(erasing.pick([20, 200, 1000]));
+  // Such a run makes tenants of its own to delete.
+  if (!oneTenant && erasing.chance(ERASING_SHARE)) plan.gateway.erasure = erasurePolicy(erasing.pick([20, 200, 1000]));
   const world = new World(plan, random, print);
   world.trace.event("world", world.plan.isAlone ? "embedded run" : "cluster run", world.plan);
   const tenantSet = new TenantSet(world, oneTenant ? { ...mix, active: 1, idle: 0 } : mix);
