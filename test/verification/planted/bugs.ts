@@ -20,7 +20,7 @@ export const BUGS = {
   "a reclaim that takes the first records past a trim": {
     checker: "reclaim",
     says: /went while they lived/,
-    seed: 72,
+    seed: 371,
     patches: [{ file: SURVEY, from: "seq <= book.floor))", to: "seq <= book.floor + 3))" }],
   },
   "headers dropped behind the newer checkpoint": {
@@ -34,6 +34,32 @@ export const BUGS = {
     says: /still has slots/,
     seed: 1,
     patches: [{ file: "packages/log/compaction/compactor.ts", from: "found.erases || ", to: "" }],
+  },
+  "a scan of a book or tag that ignores erased seqs": {
+    checker: "erased records",
+    says: /which had been erased/,
+    seed: 4,
+    patches: [
+      {
+        file: "packages/vlog/index/postings/postings.ts",
+        from: "const erased = this.erasedSeqs(range.stream, range.after);",
+        to: "const erased = (range.backward || idOfKey(range.stream, 4) === 0) && this.erasedSeqs(range.stream, range.after);",
+      },
+    ],
+  },
+  "an erasure that is recorded as finished without waiting for storage": {
+    checker: "deadline",
+    says: /(files|journal)$/,
+    seed: 2,
+    patches: [{ file: "packages/vlog/janitor/deadline.ts", from: 'role === "orderer"', to: 'role !== "gateway"' }],
+  },
+  "an erasure that leaves removed rows in the index's file": {
+    checker: "deadline",
+    says: /index$/,
+    seed: 2,
+    patches: [
+      { file: "packages/vlog/janitor/janitor.ts", from: "yield* wait((done) => store.rewrite(done));", to: "" },
+    ],
   },
   "a report before fsync": {
     checker: "durability",
@@ -68,7 +94,7 @@ export const BUGS = {
   "a holder that deletes its copy as soon as a replacement is named": {
     checker: "durability",
     says: /dropped batch/,
-    seed: 2,
+    seed: 4,
     patches: [
       {
         file: "apps/storage/core/storage.ts",
@@ -112,7 +138,7 @@ export const BUGS = {
   "log time that follows the wall clock back": {
     checker: "log time",
     says: /it falls/,
-    seed: 7,
+    seed: 9,
     patches: [{ file: "apps/orderer/core/log-clock.ts", from: "Math.max(last, Math.floor(slow))", to: "wall" }],
   },
   "no deduplication": {
@@ -148,7 +174,7 @@ export const BUGS = {
   "an acknowledgement of a retry with the retry's own seq": {
     checker: "outcomes",
     says: /was acknowledged at seq \d+, but is at/,
-    seed: 4,
+    seed: 6,
     patches: [
       {
         file: JUDGE,
@@ -166,7 +192,7 @@ export const BUGS = {
   "a condition that misses the very next seq": {
     checker: "conditions",
     says: /was accepted, though/,
-    seed: 90,
+    seed: 96,
     patches: [{ file: JUDGE, from: "Math.max(after, book.floor)", to: "Math.max(after + 1, book.floor)" }],
   },
   "an index that restarts without its producers": {
@@ -230,7 +256,7 @@ export const BUGS = {
   "one row for the producers of two tenants that chose the same id": {
     checker: "(isolation|outcomes)",
     says: /(only another tenant had used|was acknowledged at seq)/,
-    seed: 4,
+    seed: 2,
     needsTenants: true,
     patches: [{ file: JUDGE, from: "frame.producerKey(context.tenant)", to: "frame.producerKey(1)" }],
   },
@@ -274,7 +300,7 @@ export const BUGS = {
   "a trim that gives no stored bytes back": {
     checker: "usage",
     says: /storedBytes is/,
-    seed: 8,
+    seed: 5,
     patches: [{ file: "packages/vlog/index/trimmed-bytes.ts", from: "storedBytes: -bytes", to: "storedBytes: 0" }],
   },
   "a heavy tenant that is blamed for its own wait": {
