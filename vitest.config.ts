@@ -7,7 +7,8 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
  * A cluster's processes take each other for dead when they are starved, so these files run one at a time. Those that
  * are named mostly wait, and are slow to suspect a process, so they can share the machine.
  */
-const CLUSTER = "test/cluster/**/!(access|command|conformance|console|jetstream|placement|telemetry).test.ts";
+const CLUSTER =
+  "test/cluster/**/!(access|command|conformance|console|jetstream|move|move-kills|placement|telemetry).test.ts";
 
 /** The protocol's own suite allows half a second for some steps. It mostly waits, while the checks run at low priority. */
 const TIMED = "test/durable-streams/conformance-*.test.ts";
@@ -81,6 +82,8 @@ const SIDE_BY_SIDE = { maxWorkers: 4, sequence: { groupOrder: 3 } };
  */
 const LONG = [
   "test/misbehaving/tenant",
+  "test/cluster/move-kills",
+  "test/forgetting/bucket",
   "test/libraries/crashes",
   "test/libraries/services/",
   "test/libraries/queue/",

@@ -45,7 +45,9 @@ export async function run(settings: Settings): Promise<Report> {
     const moves: Move[] = [];
     while (moves.length < (quick ? 1 : 3)) moves.push(await measure(tenant, neighbour!, shape, moves.length));
     const written = moves.reduce((sum, { appends }) => sum + appends, shape.records);
-    expectEqual("the number of the tenant's records", (await tenant.count()).count, written);
+    let found = 0;
+    for await (const { records } of tenant.pages()) found += records.length;
+    expectEqual("the number of the tenant's records", found, written);
     rows.push({
       records: shape.records,
       books: shape.books,

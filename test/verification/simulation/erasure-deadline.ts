@@ -31,8 +31,8 @@ export class DeadlineMonitor {
     return this.waiting.length === 0;
   }
 
-  private hear({ position, deletedSince = Infinity }: GatewayHeartbeat) {
-    const isComplete = (doomed: Doomed) => doomed.position <= position && doomed.time < deletedSince;
+  private hear({ position, erasedUntil }: GatewayHeartbeat) {
+    const isComplete = (doomed: Doomed) => doomed.position <= position && doomed.time < erasedUntil;
     const texts = this.waiting.filter(isComplete).flatMap((doomed) => doomed.texts);
     this.waiting = this.waiting.filter((doomed) => !isComplete(doomed));
     if (texts.length === 0) return;
