@@ -380,6 +380,8 @@ export class GatewayRole implements Role {
     const { deathsVersion, erasedAt: erased } = this.index;
     // An index that awaits its migration does not know what waits to be erased.
     const waiting = this.isMigrated ? unerased(this.index.catalog) : { deletedSince: 0, trimmedSince: 0 };
+    // Deletions have the log's time, which may be ahead of this clock.
+    const nowMs = Math.max(host.wallMs(), this.index.state.time + 1);
     const health = {
       isLeaving,
       isServing: this.whyNotServing() === undefined,
@@ -387,8 +389,8 @@ export class GatewayRole implements Role {
       retentionPaused: this.index.catalog.facts.leaps.some(({ isIgnored }) => !isIgnored),
       deathsVersion,
       erased,
-      erasedUntil: waiting.deletedSince ?? host.wallMs(),
-      trimsErasedUntil: waiting.trimmedSince ?? host.wallMs(),
+      erasedUntil: waiting.deletedSince ?? nowMs,
+      trimsErasedUntil: waiting.trimmedSince ?? nowMs,
       backup: this.options.backupStatus?.(),
     };
     for (const to of [ORDERERS, GATEWAYS])

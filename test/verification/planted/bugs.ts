@@ -32,7 +32,7 @@ export const BUGS = {
   "an erasure that passes over files that are mostly alive": {
     checker: "erasure",
     says: /still has slots/,
-    seed: 1,
+    seed: 127,
     patches: [{ file: "packages/log/compaction/compactor.ts", from: "found.erases || ", to: "" }],
   },
   "a scan of a book or tag that ignores erased seqs": {
@@ -88,7 +88,7 @@ export const BUGS = {
   "a holder dropped before its replacement is durable": {
     checker: "durability",
     says: /takes over segment \d+ without a whole copy/,
-    seed: 6,
+    seed: 4,
     patches: [{ file: RECRUITING, from: "heartbeat?.copied.includes(segment.id) &&", to: "heartbeat &&" }],
   },
   "a holder that deletes its copy as soon as a replacement is named": {
@@ -138,7 +138,7 @@ export const BUGS = {
   "log time that follows the wall clock back": {
     checker: "log time",
     says: /it falls/,
-    seed: 9,
+    seed: 11,
     patches: [{ file: "apps/orderer/core/log-clock.ts", from: "Math.max(last, Math.floor(slow))", to: "wall" }],
   },
   "no deduplication": {
@@ -166,7 +166,7 @@ export const BUGS = {
   "an SDK that says `unavailable` of what may have been written": {
     checker: "outcomes",
     says: /was refused as unavailable, but is at/,
-    seed: 3,
+    seed: 4,
     patches: [
       { file: "packages/sdk/append/core/producer.ts", from: 'problem.code === "outcome_unknown"', to: "false" },
     ],
@@ -198,7 +198,7 @@ export const BUGS = {
   "an index that restarts without its producers": {
     checker: "indexes",
     says: /differs from/,
-    seed: 3,
+    seed: 2,
     patches: [
       {
         file: "packages/vlog/index/log-index.ts",
