@@ -166,7 +166,7 @@ export interface ExportedBook extends BookInfo {
   hasTagFloors: boolean;
 }
 
-/** A row of the index that an export carries: a token, a producer, the usage, or a deleted book's floor. */
+/** A row of the index that an export carries: a token, a producer, or a deleted book's floor. */
 export interface ExportedRow {
   table: string;
   key: string;

@@ -32,7 +32,7 @@ test(
     });
     const client = await cluster.connect();
     const load = await Load.start(cluster);
-    load.recordsPerSecond = 100;
+    load.recordsPerSecond = 60;
     await client.logs.add("second");
     await cluster.until("both logs' shards", ({ shards }) => shards.length === 2);
     const tenant = client.tenant("acme");

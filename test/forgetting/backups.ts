@@ -1,8 +1,9 @@
+import { restore } from "../../apps/cli/backup/restore.ts";
 import { scratchDir } from "../../testbed/scratch.ts";
 import { startServer } from "../../testbed/server.ts";
 import { until } from "../../testbed/until.ts";
 import { bucketAt } from "../conformance/bucket.ts";
-import { ask, clientOf, embed, NO_SERVER } from "./disk.ts";
+import { clientOf, embed } from "./disk.ts";
 
 /** A backup's steps are shares of the deadline, so a short one makes a test quick. */
 export async function serveWithBackup(location: string, { eraseWithin = "5s", ...options } = {}) {
@@ -23,9 +24,9 @@ export function backedUp(client, erasedAtMs = 0) {
 }
 
 /** An admin's client of a new server that was restored from there. */
-export async function restored(location: string, ...flags: string[]) {
+export async function restored(location: string, time?: string) {
   const data = scratchDir();
-  await ask(NO_SERVER, "restore", location, "--data", data, ...flags);
+  await restore(location, data, { until: time === undefined ? undefined : new Date(time) });
   return (await embed({ data })).client;
 }
 

@@ -36,15 +36,15 @@ test("--until undoes a mistaken delete, also once the server has erased it and t
   await until("a prune", () => JSON.parse(readFileSync(join(folder, "backup.json"), "utf8")).logs[0].erasedAt > 0);
   expect(packsIn(folder)).toEqual(expect.arrayContaining(packs));
   const [first, second, latest] = await Promise.all(
-    [["--until", early], ["--until", beforeDelete], []].map((flags) => restored(folder, ...flags)),
+    [early, beforeDelete, undefined].map((time) => restored(folder, time)),
   );
   expect(await dataOf(first.tenant("acme").read())).toEqual([1]);
   expect(await collect(second.tenant("acme").read())).toEqual(records);
   expect(await dataOf(second.tenant("other").read())).toEqual([]);
   expect(await collect(latest.tenants())).toMatchObject([{ name: "other" }]);
   expect(await dataOf(latest.tenant("other").read())).toEqual(["later"]);
-  await expect(restored(folder, "--until", "1h")).rejects.toThrow(/goes back only to 20/);
-  await expect(restored(folder, "--until", "2999-01-01")).rejects.toThrow("is in the future");
+  await expect(restored(folder, "2020-01-01")).rejects.toThrow(/goes back only to 20/);
+  await expect(restored(folder, "2999-01-01")).rejects.toThrow("is in the future");
 });
 
 test("a restore says so if the server had reclaimed the time that was asked for before the backup had it", async () => {

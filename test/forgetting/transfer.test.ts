@@ -81,8 +81,6 @@ test("a frozen tenant loses no write to its export, and its tokens and idempoten
   const book = await bookAt(to);
   expect(await book.append({ data: "once" }, { idempotencyKey: "key" })).toEqual(keyed);
   expect(await dataOf(book.read())).toEqual(written);
-  const usageAt = async ({ client }) => (await client.tenant("acme").usage()).appendedRecords;
-  expect(await usageAt(to)).toBe(await usageAt(from));
   await book.append({ data: "new" });
   expect(await dataOf(book.read({ after: cursor }))).toEqual(["new"]);
   await expect(clientOf({ url: to.server.url, token: revoked.token })).rejects.toMatchObject({

@@ -37,7 +37,6 @@ const SHORT_TEXT = Type.String({ minLength: 1, maxLength: MAX_NAME_BYTES });
 
 /** The rows go into the index as they are, so a file must not be able to give them another shape. */
 const ROW_FIELDS: Record<string, TProperties> = {
-  usage: { appendedRecords: whole(), appendedBytes: whole(), readBytes: whole() },
   deletedBooks: { floor: whole() },
   tokens: {
     ...ACCESS,

@@ -127,7 +127,7 @@ export function exportedRows(
   const { catalog } = index;
   const at = Number(after[0]);
   const table = EXPORTED[at];
-  if (table === undefined) return { rows: [usageRow(catalog, tenant)] };
+  if (table === undefined) return { rows: [] };
   const batch = new RowBatch();
   const next = batch.fill<object>(catalog[table] as Table<object>, keyOfId(tenant), after.slice(1), (key) => {
     const copied = currentRow(index, tenant, table, key);
