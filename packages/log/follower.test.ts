@@ -17,12 +17,12 @@ function chain(length: number, author = "o", changes: Change[] = []) {
   return entries;
 }
 
-function follow(stored: Uint8Array[]) {
+function follow(stored: Uint8Array[], first = 1) {
   const host = new ManualHost();
   const applied: (number | undefined)[] = [];
   const metalog: Metalog = {
     append: () => expect.unreachable("a follower never appends"),
-    read: (from, done) => host.later(() => done(stored.slice(from - 1, from + 2))),
+    read: (from, done) => host.later(() => done(from < first ? { first } : stored.slice(from - 1, from + 2))),
   };
   const state = new LogState();
   const follower = new Follower({ host, metalog, timing, state, applied: (entry) => applied.push(entry?.number) });
@@ -94,4 +94,21 @@ test.each([{ format: FORMAT + 1 }, { rules: RULES + 1 }])("a log of %j is refuse
   const genesis: Change = { type: "genesis", cluster: "c", log: 0, format: FORMAT, rules: RULES, ...newer };
   const { failures, applied } = follow(chain(1, "o", [genesis]));
   expect([failures, applied]).toEqual([[expect.stringContaining("Upgrade")], []]);
+});
+
+test("a follower of a trimmed metalog starts at a checkpoint's entry, and not at a void copy of an older one", () => {
+  const [state, stored] = [new LogState(), [] as Uint8Array[]];
+  const checkpoint = { position: 0, seq: 0, erasedAt: 0, bytes: 0, chunks: [] };
+  const appendCheckpoint = () => {
+    const changes: Change[] = [{ type: "checkpoint", checkpoint, before: state.deflate() }];
+    const entry = { number: state.entries + 1, previous: state.hash, time: 1, author: "o", cut: [], changes };
+    stored.push(encodeEntry(entry));
+    state.apply(entry, hashEntry(stored.at(-1)!));
+  };
+  for (let count = 0; count < 3; count++) appendCheckpoint();
+  stored.push(stored[0]!);
+  state.pass(hashEntry(stored[0]!));
+  appendCheckpoint();
+  const { follower, applied, failures } = follow(stored, 4);
+  expect([applied, failures, follower.state.position]).toEqual([[4], [], 5]);
 });

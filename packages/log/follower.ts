@@ -109,7 +109,7 @@ export class Follower {
     const { state, options } = this;
     for (const [index, bytes] of entries.entries()) {
       if (from + index <= state.position) return void (this.seeking = undefined);
-      const before = stateBefore(bytes);
+      const before = stateBefore(bytes, from + index);
       if (before === undefined) {
         options.skipped?.(from + index, bytes);
         continue;
@@ -206,10 +206,12 @@ function open(bytes: Uint8Array): Opened {
   return opened;
 }
 
-function stateBefore(bytes: Uint8Array): Uint8Array | undefined {
+function stateBefore(bytes: Uint8Array, position: number): Uint8Array | undefined {
   const entry = decodeEntry(bytes);
   const change = typeof entry === "object" ? entry.changes.find((each) => each.type === "checkpoint") : undefined;
-  return change && LogState.inflate(change.before);
+  const before = change && LogState.inflate(change.before);
+  // A checkpoint's entry that stands anywhere else than right after its state is void.
+  return before && LogState.decode(before).position === position - 1 ? before : undefined;
 }
 
 function isNewerGenesis(change: Change): boolean {
