@@ -77,7 +77,7 @@ async function measure(pack: Pack, state: LogState, erasedAt: number, source: Pr
       const answer = await source.live({ segment: series, from, to: Math.min(from + ASKED_BATCHES, end) });
       live.seq = answer.position;
       for (const [at, part] of answer.parts.entries()) {
-        // The segment was dropped a moment ago. A later prune will know that.
+        // A later prune finds it, once the index has caught up.
         if (part === undefined) throw new Error(`batch ${from + at} of segment ${series} is not in the index now`);
         parts.set(from + at, part);
         live.bytes += part.bytes;

@@ -197,6 +197,16 @@ test("with no command, erased and deleted data and names leave every file, the j
   expect(await dataOf((await restored(folder)).tenant("acme").read({ tag: "shared" }))).toEqual(range(11));
 });
 
+test("the name of a book whose deletion is repeated after its erasure is erased again", async () => {
+  const { client, data } = await embed({ eraseWithinMs: 200 });
+  const book = await makeBook(client, "acme", "SECRET");
+  await book.delete();
+  await erasedByNow(client);
+  await expect(book.delete()).rejects.toMatchObject({ code: "not_found" });
+  await erasedByNow(client);
+  expect(filesWith(data, "SECRET")).toEqual([]);
+});
+
 test("an erasure rewrites only the files that it concerns, and what was only trimmed waits", async () => {
   const { client, data } = await embed({ fileBytes: 256 * 1024, eraseWithinMs: 200 });
   const [book, other] = [await makeBook(client, "acme", "book"), await makeBook(client, "other", "book")];

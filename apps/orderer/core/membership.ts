@@ -39,6 +39,11 @@ export function expectations(view: LeaderView): Change[] {
   for (const [id, { member, isLeaving }] of heardMembers(view)) {
     if (isLeaving === members.has(id)) changes.push({ type: isLeaving ? "release" : "expect", member });
   }
+  // A server that has replaced a lost one of its name may have been silent just when that one was forgotten.
+  for (const { name } of view.detector.live("storage-heartbeat")) {
+    const member = { role: "storage", name } as const;
+    if (members.has(memberId(member))) changes.push({ type: "release", member });
+  }
   for (const member of downMembers(view).slice(0, -MAX_DOWN_MEMBERS)) changes.push({ type: "release", member });
   return changes.slice(0, MAX_CHANGES);
 }

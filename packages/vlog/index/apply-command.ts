@@ -115,6 +115,8 @@ function apply(context: FoldContext, command: Command): Effect {
   if (command.type === "eraseRecords") return eraseRecords(context, command.seqs);
   if (command.type === "createBook") return createBook(context, tenant, command);
   const book = context.catalog.book(context.tenant, command.book);
+  // A repeated deletion writes the book's name to the log once more.
+  if (book === undefined && command.type === "deleteBook") noteDeath(context, "deleted");
   if (book === undefined) return { problem: noSuchBook(command.book) };
   if (command.type === "trim") return trim(context, book, command);
   if (command.type === "forgetTag") return forgetTag(context, book, command.tag);

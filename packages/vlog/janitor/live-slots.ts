@@ -29,6 +29,9 @@ type Sizes = Uint32Array;
  */
 export function* findLiveSlots(context: JanitorContext, segment: number, number: number): Task<LiveParts | undefined> {
   const { index } = context;
+  // Storage may not know of the drop yet, and would otherwise copy the whole batch into a new file.
+  if (index.state.isDropped(segment))
+    return { slots: [], header: false, bytes: BATCH_OVERHEAD_BYTES, erasedAt: index.catalog.facts.erasureAskedAt };
   const place = index.places.ofBatch({ segment, number });
   if (place === undefined) return undefined;
   const header = place.first + place.slots - 1 > (index.state.olderCheckpoint?.seq ?? 0);

@@ -26,16 +26,20 @@ export class Admin {
     new Connection(this.world, this.gateways).send(callOf(ADMIN_TOKEN, name, params), (answer) => done?.(answer));
   }
 
-  /** Repeats a call until it succeeds, or fails with the code `final`. */
+  /** Repeats a call until it succeeds, or fails with the code `final`. Unless `isSettled`, an earlier try may still land. */
   retry<Name extends CallName>(
     name: Name,
     params: Params<Name>,
-    done: (result: Result<Name>) => void,
+    done: (result: Result<Name>, isSettled: boolean) => void,
     final?: ErrorCode,
+    isSettled = true,
   ) {
     this.call(name, params, (answer) => {
-      if (!("code" in answer) || answer.code === final) done(answer as Result<Name>);
-      else this.world.clock.after(RETRY_MS, () => this.retry(name, params, done, final));
+      if (!("code" in answer) || answer.code === final) done(answer as Result<Name>, isSettled);
+      else
+        this.world.clock.after(RETRY_MS, () =>
+          this.retry(name, params, done, final, isSettled && answer.code !== "outcome_unknown"),
+        );
     });
   }
 

@@ -86,11 +86,12 @@ export class ErasureWorkload {
     });
     const remove = (isSettled: boolean) => {
       const data = JSON.stringify(client.tenant.history.appends[0]!.records[0]!.value);
-      const done = () => this.finish(isSettled ? [text, data] : []);
-      if (random.chance(0.5)) client.tenant.delete(done);
-      else world.admin.retry("book.delete", { tenant, book }, done, "not_found");
+      const done = (isLast = true) => this.finish(isSettled && isLast ? [text, data] : []);
+      if (random.chance(0.5)) client.tenant.delete(() => done());
+      else world.admin.retry("book.delete", { tenant, book }, (_, isLast) => done(isLast), "not_found");
     };
-    const append = () => this.appendInTurn(client, [{ records: [{ book, tags: TAGS }] }], remove);
+    const append = (_: unknown, isMadeOnce: boolean) =>
+      this.appendInTurn(client, [{ records: [{ book, tags: TAGS }] }], (isSettled) => remove(isSettled && isMadeOnce));
     world.admin.retry("tenant.create", { tenant }, () => world.admin.retry("book.create", { tenant, book }, append));
   }
 
